@@ -1,0 +1,143 @@
+"""absl flags generated from settings dataclasses, and the frame of every command."""
+
+import dataclasses
+import os
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from absl import flags as absl_flags
+
+import flags as packaged
+from common.errors import UserError, note, one_line
+from common.files import read_lines
+from common.settings import Group
+
+G = TypeVar("G", bound=Group)
+HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+def spell(value: Any) -> str:
+    """A setting as it is written on the command line."""
+    if value is None:
+        return "auto"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def expand_flagfiles(arguments: Iterable[str], within: tuple[Path, ...] = ()) -> list[str]:
+    """Replace each --flagfile by its lines.
+
+    absl would do this, but only for paths relative to the working directory. Here a
+    nested file is also found beside its parent, and a packaged one by its name.
+    """
+    expanded, remaining = [], iter(arguments)
+    for argument in remaining:
+        flag, equals, name = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+            continue
+        name = os.path.expanduser(name if equals else next(remaining, ""))
+        places = [parent.parent / name for parent in within[-1:]]
+        places += [Path(name), packaged.FOLDER.parent / name, packaged.FOLDER / f"{name}.cfg"]
+        path = next((place.resolve() for place in places if place.is_file()), None)
+        if path is None:
+            raise UserError(f"there is no flag file {name!r}")
+        if path in within:
+            raise UserError(f"flag file {path} includes itself")
+        lines = [line for line in read_lines(path) if line and not line.startswith(("#", "//"))]
+        expanded += expand_flagfiles(lines, (*within, path))
+    return expanded
+
+
+class _Parser(absl_flags.ArgumentParser):
+    """Converts by a field's type, with `auto` for None and choices in any letter case."""
+
+    def __new__(cls, field: dataclasses.Field) -> "_Parser":
+        return object.__new__(cls)
+
+    def __init__(self, field: dataclasses.Field) -> None:
+        kinds = typing.get_args(field.type) or (field.type,)
+        self.kind: Any = kinds[0]
+        self._optional = type(None) in kinds
+        self._choices = {choice.lower(): choice for choice in field.metadata["choices"]}
+
+    def parse(self, argument: Any) -> Any:
+        if not isinstance(argument, str):
+            return argument
+        if self._optional and argument.lower() == "auto":
+            return None
+        if self.kind is bool:
+            return absl_flags.BooleanParser().parse(argument)
+        return self._choices.get(argument.lower()) or self.kind(argument)
+
+
+def parse_flags(groups: Sequence[type[Group]], arguments: Sequence[str]) -> dict[str, Any]:
+    """The value of every field of `groups`. A tuple field collects repeated flags."""
+    values = absl_flags.FlagValues()
+    for field in (field for group in groups for field in dataclasses.fields(group)):
+        name, help = field.name, field.metadata["help"]
+        if typing.get_origin(field.type) is tuple:
+            absl_flags.DEFINE_multi_string(name, [], help, values, module_name=__name__)
+            continue
+        parser = _Parser(field)
+        flag = absl_flags.Flag(parser, None, name, field.default, help, boolean=parser.kind is bool)
+        absl_flags.DEFINE_flag(flag, values, module_name=__name__)
+    try:
+        positional = values(["", *expand_flagfiles(arguments)])[1:]
+    except absl_flags.Error as error:
+        raise UserError(one_line(error)) from None
+    if positional:
+        raise UserError(f"unexpected argument {positional[0]!r}: write flags as --name=value")
+    return values.flag_values_dict()
+
+
+def build(group: type[G], values: dict[str, Any]) -> G:
+    return group(**{field.name: values[field.name] for field in dataclasses.fields(group)})
+
+
+def exit_with_help(
+    usage: str, groups: Sequence[type[Group]], values: dict[str, Any] | None = None
+) -> NoReturn:
+    """List each flag with its value, under the first line of the class that defines it."""
+    print(textwrap.dedent(usage).strip())
+    for owner in (each for group in groups for each in reversed(group.__mro__)):
+        names = vars(owner).get("__annotations__", {})
+        if names:
+            print(f"\n{owner.__doc__}")
+        for field in (owner.__dataclass_fields__[name] for name in names):  # type: ignore[attr-defined]
+            value = (values or {}).get(field.name, field.default)
+            choices = "|".join(field.metadata["choices"])
+            flag = f"--{field.name}={'' if value in ((), []) else spell(value)}"
+            print(f"  {flag:<34} {field.metadata['help']}{f' [{choices}]' if choices else ''}")
+    print("\n--flagfile=PATH reads flags from a file, one a line.")
+    sys.exit(0)
+
+
+def parse_command(usage: str, group: type[G], arguments: Sequence[str]) -> G:
+    """The flags of a command that has a single group of them."""
+    if HELP_FLAGS.intersection(arguments):
+        exit_with_help(usage, [group])
+    return build(group, parse_flags([group], arguments))
+
+
+def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:
+    """Run `command` on the process's arguments. Expected failures end with one line."""
+    try:
+        status = command(sys.argv[1:]) or 0
+    except UserError as error:
+        note(f"error: {one_line(error)}")
+        status = 1
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"error: {place}{error.strerror or one_line(error)}")
+        status = 1
+    except MemoryError as error:
+        note(f"error: out of memory: {one_line(error)}")
+        status = 1
+    except KeyboardInterrupt:
+        note("interrupted: give the same command to go on")
+        status = 130
+    sys.exit(status)

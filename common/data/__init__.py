@@ -1,0 +1,1 @@
+"""Readers for each file format, the dataset type and its splits."""

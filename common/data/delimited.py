@@ -1,0 +1,126 @@
+"""Tables as spreadsheets and pandas save them: delimiters, titles, empty rows, decimal commas."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from common.errors import UserError
+from common.files import open_text
+
+# A comma comes last, because the other two allow it inside numbers.
+DELIMITERS = "\t;,"
+SAMPLE_LINES = 30
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without the empty ones that spreadsheets add at its end."""
+    return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return False
+    return True
+
+
+class Table:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._decimal_marks: dict[str, str] = {}
+        self._ambiguous: str | None = None
+        self._certain = False
+        with open_text(path) as file:
+            sample = list(itertools.islice((line for line in file if line.strip()), SAMPLE_LINES))
+        if not sample:
+            raise UserError(f"{path} is empty")
+
+        def splitting(delimiter: str) -> int:
+            """How many of the sampled lines it splits into cells that end with a number."""
+            # Quotes are set aside first: csv only honours them after its own delimiter.
+            rows = (re.sub(r'"[^"]*"', "0", line).rstrip(delimiter + " \n") for line in sample)
+            parts = (row.split(delimiter) for row in rows)
+            return sum(len(cells) > 1 and is_number(cells[-1]) for cells in parts)
+
+        counts = {delimiter: splitting(delimiter) for delimiter in DELIMITERS}
+        enough = max(max(counts.values()) / 2, 1)
+        self.delimiter = next((each for each in DELIMITERS if counts[each] >= enough), ",")
+
+    def rows(self) -> Iterator[Row]:
+        """Every row but the empty ones."""
+        with open_text(self.path) as file:
+            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
+            try:
+                for cells in map(_trimmed, reader):
+                    if cells:
+                        yield Row(reader.line_num, cells)
+            except csv.Error as error:
+                raise UserError(f"{self.path}, line {reader.line_num}: {error}") from None
+
+    def numbers(self, row: Row, start: int, width: int) -> np.ndarray:
+        """The cells from column `start` of a row that should have `width` cells."""
+        place = f"{self.path}, line {row.line}"
+        if len(row.cells) != width:
+            raise UserError(
+                f"{place} has {len(row.cells)} filled cells, not {width}: "
+                "a value is empty, missing or extra"
+            )
+        cells = row.cells[start:]
+        joined = "\0".join(cells)
+        if self.delimiter != "," or "," in joined:
+            self._watch_decimal_marks(cells, joined, place)
+        plain = joined.replace(",", ".").replace("\N{MINUS SIGN}", "-").split("\0")
+        try:
+            with np.errstate(over="ignore"):
+                values = np.array(plain, np.float64).astype(np.float32)
+            good = np.isfinite(values)
+        except ValueError:
+            good = np.array([is_number(cell) for cell in cells])
+        if not good.all():
+            column = int(good.argmin())
+            what = f"is {cells[column]!r}, not a finite number" if cells[column] else "is empty"
+            raise UserError(f"{place}, column {start + column + 1} {what}")
+        return values
+
+    def _watch_decimal_marks(self, cells: list[str], joined: str, place: str) -> None:
+        for mark in ".,":
+            if mark in joined:
+                self._decimal_marks.setdefault(mark, place)
+        if len(self._decimal_marks) > 1:
+            raise UserError(
+                f"{place}: numbers use both . and , in this file; keep one decimal mark"
+            )
+        usual = "," if self.delimiter == ";" else "."
+        for cell in () if self._certain else cells:
+            if "." in cell or "," in cell:
+                if usual not in cell and _GROUPED.fullmatch(cell):
+                    self._ambiguous = self._ambiguous or f"{place}: {cell!r}"
+                else:
+                    self._certain = True
+
+    def require_unambiguous(self) -> None:
+        """Call after the last row: only the whole file can show what 1,234 means."""
+        if self._ambiguous and not self._certain:
+            raise UserError(
+                f"{self._ambiguous} may have a decimal or a thousands mark; "
+                "save the file with commas between cells and without digit grouping"
+            )

@@ -1,0 +1,22 @@
+"""The error that commands report in one line, and their notes on stderr."""
+
+import sys
+
+from tqdm import tqdm
+
+
+class UserError(ValueError):
+    """Something that the user can put right: a flag, a file or the machine."""
+
+
+class DataUnavailable(UserError):
+    """A dataset is not on disk and cannot be fetched. The message says how to get it."""
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def note(message: str) -> None:
+    """Write a line to stderr without breaking a progress bar."""
+    tqdm.write(message, file=sys.stderr)

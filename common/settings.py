@@ -1,0 +1,192 @@
+"""The settings that every method shares. Flags are generated from these dataclasses.
+
+A value of None is spelled `auto` on the command line. This module stays free of
+TensorFlow and scikit-learn, so that `--help` and a bad flag answer at once.
+"""
+
+import dataclasses
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from common.errors import UserError
+
+XLSA17_URL = "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip"
+
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+
+
+def setting(default: Any, help: str, choices: tuple[str, ...] = (), **bounds: float) -> Any:
+    """A dataclass field with its help text and its allowed values."""
+    metadata = {"help": help, "choices": choices, "bounds": bounds}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A group of settings, checked on construction."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, choices = getattr(self, field.name), field.metadata["choices"]
+            if value is None:
+                continue
+            if isinstance(value, float) and not math.isfinite(value):
+                raise UserError(f"--{field.name}={value} must be a finite number")
+            if isinstance(value, str) and value.splitlines() not in ([], [value]):
+                raise UserError(f"--{field.name} must not contain a line break")
+            if choices and value not in choices:
+                raise UserError(f"--{field.name}={value} must be one of {', '.join(choices)}")
+            for kind, bound in field.metadata["bounds"].items():
+                if not _BOUNDS[kind](value, bound):
+                    limit = f"{kind.replace('_', ' ')} {bound}"
+                    raise UserError(f"--{field.name}={value} must be {limit}")
+
+
+@dataclass(frozen=True)
+class DataSettings(Group):
+    """Data"""
+
+    dataset: str = setting("DIGITS", "AWA1, AWA2, APY, SUN, CUB, NAB, DIGITS or a folder")
+    split: str | None = setting(None, "auto is PS, or SCS for NAB", ("PS", "SCS", "SCE"))
+    data_dir: str = setting("", "where the benchmarks are; empty is the user's cache folder")
+    data_url: str = setting(XLSA17_URL, "the archive to fetch when a benchmark is missing")
+    image_embedding: str = setting("res101", "xlsa17 layout: features come from NAME.mat")
+    class_embedding: str = setting("att", "xlsa17 layout: semantics come from NAME_splits.mat")
+    seen_test_share: float = setting(
+        0.2, "own data: share of each seen class kept for testing; 0 trains on everything",
+        at_least=0, below=1,
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ProtocolSettings(Group):
+    """Protocol"""
+
+    preset: str = setting("paper", "the packaged settings to start from", ("paper", "tuned"))
+    seed: int = setting(0, "seeds weights, batches and noise", at_least=0)
+    split_seed: int = setting(0, "seeds the validation classes and held-out rows", at_least=0)
+    validate: bool = setting(True, "choose the length and auto values on held-out seen classes")
+    validation_folds: int = setting(1, "validation passes to average", at_least=1, at_most=100)
+    search_folds: int = setting(3, "folds for searches before training", at_least=1, at_most=100)
+    validation_class_share: float = setting(0.2, "seen classes held out", above=0, below=1)
+    validation_row_share: float = setting(0.2, "other classes' rows held out", above=0, below=1)
+    patience: int = setting(5, "epochs without a gain that end a validation pass", at_least=1)
+
+
+@dataclass(frozen=True)
+class FitSettings(Group):
+    """Features and semantics"""
+
+    normalisation: str | None = setting(
+        "none", "rows to unit length, with root after a square root", ("none", "unit", "root")
+    )
+    scaling: str = setting(
+        "minmax", "minmax is [0, 1]; whiten uses the shrunk within-class covariance",
+        ("minmax", "whiten", "none"),
+    )  # fmt: skip
+    shrinkage: float | None = setting(None, "whitening: weight of the identity", above=0, at_most=1)
+    class_span: bool = setting(True, "whitening: keep only the span of the class means")
+    error_whitening: float | None = setting(
+        0.0, "whitening: weight of the prototypes' prediction errors", at_least=0
+    )
+    ridge_gamma: float | None = setting(None, "kernel ridge: RBF width", above=0)
+    ridge_penalty: float | None = setting(None, "kernel ridge: penalty", above=0)
+    scale_semantics: bool = setting(True, "scale the semantics so that the largest is 1")
+    semantic_components: int = setting(
+        0, "reduce wider semantics to this size by PCA; 0 never does", at_least=0
+    )
+
+
+@dataclass(frozen=True)
+class EszslSettings(FitSettings):
+    """ESZSL"""
+
+    feature_penalty: float | None = setting(None, "ridge on the features' side", above=0)
+    semantic_penalty: float | None = setting(None, "ridge on the semantics' side", above=0)
+
+
+@dataclass(frozen=True)
+class GanSettings(FitSettings):
+    """Adversarial training"""
+
+    epochs: int = setting(40, "passes over the data; with validation, the ceiling", at_least=1)
+    batch_size: int = setting(48, "rows in a batch", at_least=1)
+    learning_rate: float = setting(1e-4, "Adam's step size", above=0)
+    beta1: float = setting(0.0, "Adam's first-moment decay", at_least=0, below=1)
+    beta2: float = setting(0.9, "Adam's second-moment decay", at_least=0, below=1)
+    critic_steps: int = setting(1, "critic updates for each generator update", at_least=1)
+    noise_size: int | None = setting(32, "noise inputs; auto matches the semantics", at_least=1)
+    hidden_size: int = setting(1024, "hidden units of the generating networks", at_least=1)
+    critic_hidden_size: int = setting(64, "hidden units of a critic", at_least=1)
+    init_stddev: float = setting(0.01, "standard deviation of the initial weights", above=0)
+    output_activation: str | None = setting(
+        None, "the generator's; auto is relu for minmax features", ("relu", "linear")
+    )
+    weight_averaging: float = setting(
+        0.0, "decay of an average of the generator's weights; 0 is off", at_least=0, below=1
+    )
+    precision: str = setting("float32", "of the large matrix products", ("float32", "bfloat16"))
+
+    @property
+    def rectified_output(self) -> bool:
+        if self.output_activation is None:
+            return self.scaling == "minmax"
+        return self.output_activation == "relu"
+
+
+@dataclass(frozen=True)
+class ScoringSettings(Group):
+    """Classification (acts after training)"""
+
+    classifier: str = setting(
+        "nn", "centroid and dot use the distance to, and the product with, each class's mean",
+        ("nn", "softmax", "svm", "centroid", "dot"),
+    )  # fmt: skip
+    seen_features: str = setting(
+        "synthesized", "what stands for the seen classes", ("synthesized", "real")
+    )
+    samples_per_class: int | None = setting(None, "synthesized rows for each class", at_least=1)
+    max_synthesized_rows: int = setting(100_000, "bounds an auto sample count", at_least=1)
+    seen_offset: float | None = setting(None, "calibration: subtracted from seen classes' scores")
+    classifier_epochs: int = setting(40, "softmax and SVM: passes", at_least=1)
+    classifier_max_updates: int = setting(
+        2000, "softmax and SVM: a bound on the updates; 0 is none", at_least=0
+    )
+    classifier_batch_size: int = setting(128, "softmax and SVM: rows in a batch", at_least=1)
+    classifier_learning_rate: float = setting(1e-3, "softmax and SVM: Adam's step size", above=0)
+    svm_penalty: float = setting(1e-3, "SVM: weight of half the squared norm", at_least=0)
+
+
+@dataclass(frozen=True)
+class RuntimeSettings(Group):
+    """Machine and output"""
+
+    device: str = setting("auto", "where to train", ("auto", "gpu", "cpu"))
+    jit_compile: bool | None = setting(None, "use XLA; auto does, except for bfloat16 on a CPU")
+    tf32: bool = setting(False, "let a GPU round float32 products to TensorFloat-32")
+    export: bool = setting(True, "save model.keras and generator.keras")
+    checkpoint_seconds: float = setting(5.0, "least time between checkpoints", at_least=0)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Everything that defines a run."""
+
+    method: str
+    data: DataSettings
+    protocol: ProtocolSettings
+    fit: FitSettings
+    scoring: ScoringSettings
+    runtime: RuntimeSettings
+
+    def values(self) -> dict[str, Any]:
+        """Every setting by its flag's name."""
+        groups = (self.data, self.protocol, self.fit, self.scoring, self.runtime)
+        return {name: value for group in groups for name, value in vars(group).items()}

@@ -1,0 +1,41 @@
+from setuptools import find_packages, setup
+
+setup(
+    name="zsl-tf",
+    version="0.1.0",
+    description="BAAE and AFRNet zero-shot learning in TensorFlow 2 and Keras 3",
+    python_requires=">=3.11",
+    packages=find_packages(include=["afrnet_tf*", "baae_tf*", "common*", "flags*"]),
+    package_data={"flags": ["*.cfg", "*/*.cfg"], "common.experiments": ["*.json"]},
+    install_requires=[
+        "tensorflow>=2.22,<2.23",
+        "keras>=3.16,<4",
+        "numpy>=2.0,<3",
+        "scipy>=1.15,<2",
+        "scikit-learn>=1.6,<2",
+        "absl-py>=2.1,<3",
+        "filelock>=3.15,<5",
+        "joblib>=1.4,<2",
+        "matplotlib>=3.9,<4",
+        "platformdirs>=4,<5",
+        "pooch>=1.8,<2",
+        "psutil>=6,<8",
+        "pymatreader>=1.3,<2",
+        "requests>=2.32,<3",
+        "tabulate>=0.9,<1",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "ray": ["ray>=2.61,<3"],
+        "test": [
+            "pytest>=9,<10",
+            "pytest-xdist>=3.6,<4",
+            "hypothesis>=6.100,<7",
+            "hdf5storage>=0.2,<0.3",
+            "ruff>=0.17,<0.18",
+            "mypy>=2.5,<2.6",
+        ],
+        "benchmark": ["torch==2.13.0"],
+    },
+)
