@@ -1,0 +1,23 @@
+"""BAAE's settings. Equation numbers are the paper's."""
+
+from dataclasses import dataclass
+
+from common.settings import GanSettings, setting
+
+
+@dataclass(frozen=True)
+class Settings(GanSettings):
+    """BAAE"""
+
+    visual_alignment_weight: float = setting(1.0, "of Eq. 2; 0 is off", at_least=0)
+    visual_adversarial_weight: float = setting(1.0, "of Eq. 3; 0 is off", at_least=0)
+    semantic_alignment_weight: float = setting(1.0, "of Eq. 4; 0 is off", at_least=0)
+    semantic_adversarial_weight: float = setting(1.0, "of Eq. 5; 0 is off", at_least=0)
+    classification_weight: float = setting(0.01, "lambda, of Eq. 6; 0 is off", at_least=0)
+    regulariser_weight: float = setting(0.001, "mu, of R in Eq. 8; 0 is off", at_least=0)
+    visual_penalty_weight: float = setting(10.0, "gamma in Eq. 3", at_least=0)
+    semantic_penalty_weight: float = setting(10.0, "eta in Eq. 5", at_least=0)
+    adversarial_loss: str = setting(
+        "wasserstein", "log is the form printed in Eq. 3 and 5", ("wasserstein", "log")
+    )
+    penalty_norm: str = setting("plain", "squared is the printed form", ("plain", "squared"))

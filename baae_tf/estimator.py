@@ -1,0 +1,9 @@
+"""BAAE for Python programs."""
+
+from common.estimator import ZeroShotClassifier
+
+
+class BAAEClassifier(ZeroShotClassifier):
+    """BAAE with scikit-learn's conventions. Any flag can be given as a keyword."""
+
+    method = "baae"

@@ -1,0 +1,46 @@
+"""BAAE's decoder and classifier. The encoder and the critics are plain perceptrons."""
+
+import keras
+import tensorflow as tf
+
+from baae_tf.config import Settings
+from common.training.networks import Linear, Perceptron
+from common.training.randomness import Seed
+
+
+class Decoder(keras.layers.Layer):
+    """E(x) = [semantics; noise]: two heads on one hidden layer."""
+
+    def __init__(
+        self, widths: tuple[int, int, int], signed_semantics: bool, settings: Settings, seed: Seed
+    ) -> None:
+        super().__init__()
+        features, self._semantic_width, noise = widths
+        sizes = (features, settings.hidden_size, self._semantic_width + noise)
+        self.body = Perceptron(sizes, settings.init_stddev, seed, settings.precision)
+        self._signed_semantics = signed_semantics
+        self.built = True
+
+    def call(self, features: tf.Tensor, constant_rows: int = 0) -> tf.Tensor:
+        heads = self.body(features, constant_rows=constant_rows)
+        if self._signed_semantics:
+            return heads
+        # The noise head stays linear: a ReLU cannot produce Gaussian noise.
+        semantics, noise = tf.split(heads, [self._semantic_width, -1], axis=1)
+        return tf.concat([tf.nn.relu(semantics), noise], axis=1)
+
+
+class Compatibility(keras.layers.Layer):
+    """Eq. 7's scores x^T F(a) for every class, with F linear."""
+
+    def __init__(self, widths: tuple[int, int], settings: Settings, seed: Seed) -> None:
+        super().__init__()
+        self.projection = Linear(*widths, settings.init_stddev, seed, settings.precision)
+        # F has no such bias: one of its own would add the same to every class's score.
+        self.projection.bias.trainable = False
+        self.built = True
+
+    def call(self, features: tf.Tensor, semantics: tf.Tensor, constant_rows: int = 0) -> tf.Tensor:
+        # (x^T F) a costs less than x^T (F a) when there are many classes.
+        projected = self.projection(features, constant_rows=constant_rows)
+        return tf.matmul(projected, semantics, transpose_b=True)

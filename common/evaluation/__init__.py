@@ -1,0 +1,1 @@
+"""Synthesis, classifiers, metrics and calibration."""

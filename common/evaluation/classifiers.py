@@ -1,0 +1,73 @@
+"""The classifiers, each fitted on rows and laid out in stock Keras layers."""
+
+import math
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import KerasTensor, ops
+
+from common.data.dataset import Examples, blocks
+from common.errors import UserError
+from common.features.steps import Affine, nearness_to
+from common.settings import ScoringSettings
+from common.training.adam import Adam
+from common.training.networks import Linear
+from common.training.randomness import Seed
+from common.training.stepper import MAX_STEPS_PER_CALL, Stepper
+
+Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+def softmax_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    """AFRNet's Eq. 5, for one-hot targets."""
+    return -tf.reduce_mean(tf.reduce_sum(targets * tf.nn.log_softmax(scores), axis=1))
+
+
+def hinge_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    """Crammer and Singer's multiclass hinge, for one-hot targets."""
+    own = tf.reduce_sum(targets * scores, axis=1)
+    return tf.reduce_mean(tf.reduce_max(scores + 1 - targets, axis=1) - own)
+
+
+def class_scores(
+    rows: KerasTensor, examples: Examples, settings: ScoringSettings, seed: Seed
+) -> KerasTensor:
+    """Fit a classifier on `examples`, and return its score of `rows` for each of their classes."""
+    classes, labels = np.unique(examples.labels, return_inverse=True)
+    if settings.classifier in ("softmax", "svm"):
+        return _fit_linear(Examples(examples.features, labels), settings, seed).layers(rows)
+    if settings.classifier == "dot":
+        return Affine(examples.class_means().T, np.zeros(len(classes), np.float32)).layers(rows)
+    if settings.classifier == "centroid":
+        nearness = nearness_to(examples.class_means()).layers(rows)
+    else:
+        to_each_example = ops.transpose(nearness_to(examples.features).layers(rows))
+        nearness = ops.transpose(ops.segment_max(to_each_example, labels, len(classes)))
+    return nearness - ops.sum(ops.square(rows), axis=1, keepdims=True)
+
+
+def _fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:
+    (rows, width), classes = examples.features.shape, int(examples.labels.max()) + 1
+    svm = settings.classifier == "svm"
+    layer = Linear(width, classes, 0.0, seed)
+    penalties = [settings.svm_penalty if svm else 0.0, 0.0]
+    optimizer = Adam(layer.weights, settings.classifier_learning_rate, (0.5, 0.999), penalties)
+
+    def step(batch: tuple[tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            loss = (hinge_loss if svm else softmax_loss)(
+                tf.one_hot(batch[1], classes), layer(batch[0])
+            )
+        optimizer.apply(tape.gradient(loss, optimizer.variables))
+        return {"loss": loss}
+
+    size = settings.classifier_batch_size
+    updates = settings.classifier_epochs * math.ceil(rows / size)
+    updates = min(updates, settings.classifier_max_updates or updates)
+    stepper = Stepper(step, ("loss",), (examples.features, examples.labels), size, seed, True)
+    for block in blocks(updates, MAX_STEPS_PER_CALL):
+        if not np.isfinite(stepper.run(block.start, min(block.stop, updates) - block.start)).all():
+            raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
+    return Affine(*layer.get_weights())

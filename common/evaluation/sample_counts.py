@@ -1,0 +1,41 @@
+"""How many rows to synthesize for each class."""
+
+from collections.abc import Callable
+
+from common.data.dataset import TrainingSet
+from common.settings import ScoringSettings
+
+# With real seen rows, a trained classifier's bias follows the ratio of synthesized to real.
+RATIOS_TO_REAL = (1, 3, 9, 27)
+COUNTS = {"nn": (1, 10, 50), "centroid": (200,), "dot": (200,), "softmax": (30, 100, 300)}
+
+
+def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
+    """The counts that validation may try, in ascending order."""
+    if settings.samples_per_class:
+        return [settings.samples_per_class]
+    real_seen = settings.seen_features == "real"
+    counts: tuple[int, ...] = COUNTS.get(settings.classifier, COUNTS["softmax"])
+    if real_seen and settings.classifier in ("softmax", "svm"):
+        counts = tuple(
+            round(ratio * len(train.labels) / len(train.seen)) for ratio in RATIOS_TO_REAL
+        )
+    classes = len(train.unseen if real_seen else train.semantics)
+    most = max(settings.max_synthesized_rows // classes, 1)
+    return sorted({min(count, most) for count in counts})
+
+
+def default(settings: ScoringSettings, train: TrainingSet) -> int:
+    """Without validation: the middle candidate."""
+    counts = candidates(settings, train)
+    return counts[len(counts) // 2]
+
+
+def climb(counts: list[int], quality: Callable[[int], float]) -> int:
+    """Go up the counts until quality falls, since each costs several times the last."""
+    best, best_quality = counts[0], quality(counts[0])
+    for count in counts[1:]:
+        if (value := quality(count)) < best_quality:
+            break
+        best, best_quality = count, value
+    return best

@@ -1,0 +1,53 @@
+"""Running a saved transform or generator on NumPy rows, in blocks."""
+
+import keras
+import numpy as np
+
+from common.data.dataset import Examples, blocks
+from common.training.randomness import Seed
+
+VARIANCE_CLASSES, VARIANCE_SAMPLES = 50, 16
+
+
+def transformed(transform: keras.Model, examples: Examples) -> Examples:
+    rows = np.empty((len(examples.labels), transform.output_shape[1]), np.float32)
+    for block in blocks(len(rows)):
+        rows[block] = transform(examples.features[block])
+    return Examples(rows, examples.labels)
+
+
+def synthesize(
+    generator: keras.Model, semantics: np.ndarray, classes: np.ndarray, count: int, seed: Seed
+) -> Examples:
+    """`count` rows for each of `classes`. A baseline's generator has no noise input."""
+    labels = np.repeat(classes, count)
+    rows = np.empty((len(labels), generator.output_shape[1]), np.float32)
+    random = seed.numpy()
+    for block in blocks(len(labels)):
+        given = semantics[labels[block]]
+        noise = [
+            random.standard_normal((len(given), each.shape[1]), dtype=np.float32)
+            for each in generator.inputs[1:]
+        ]
+        rows[block] = generator([given, *noise] if noise else given)
+    return Examples(rows, labels)
+
+
+def within_class_variance(examples: Examples) -> float:
+    """Summed over dimensions and averaged over the classes with more than one row."""
+    classes, sizes = np.unique(examples.labels, return_counts=True)
+    variances = [
+        examples.features[examples.labels == label].var(axis=0, ddof=1).sum()
+        for label in classes[sizes > 1][:VARIANCE_CLASSES]
+    ]
+    return float(np.mean(variances)) if variances else 0.0
+
+
+def variance_ratio(
+    generator: keras.Model, semantics: np.ndarray, real: Examples, seed: Seed
+) -> float | None:
+    """Synthesized over real within-class variance. Near 0, the generator ignores its noise."""
+    classes = np.unique(real.labels)[:VARIANCE_CLASSES]
+    fake = synthesize(generator, semantics, classes, VARIANCE_SAMPLES, seed)
+    real_variance = within_class_variance(real)
+    return within_class_variance(fake) / real_variance if real_variance else None

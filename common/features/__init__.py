@@ -1,0 +1,1 @@
+"""Transforms of features and semantics, and the regressions between them."""

@@ -1,0 +1,92 @@
+"""Scaling of features, fitted on training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from common.data.dataset import Examples, blocks
+from common.features.kernel_ridge import fit_kernel_ridge
+from common.features.steps import Affine, Chain, Rescale, UnitLength
+from common.settings import FitSettings
+
+
+def normalisation(settings: FitSettings) -> Chain:
+    if settings.normalisation == "none":
+        return Chain()
+    return Chain(UnitLength(root=settings.normalisation == "root"))
+
+
+def fit_minmax(features: np.ndarray) -> Rescale:
+    """To [0, 1]. A constant feature says nothing about the classes, and becomes 0."""
+    low, span = features.min(axis=0), np.ptp(features, axis=0)
+    scale = np.divide(1, span, out=np.zeros_like(span), where=span > 1e-30)
+    return Rescale(scale, -low * scale)
+
+
+@dataclass(frozen=True)
+class ClassMoments:
+    means: np.ndarray
+    within_covariance: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples) -> "ClassMoments":
+        means = examples.class_means()
+        classes = np.unique(examples.labels, return_inverse=True)[1]
+        scatter = np.zeros((means.shape[1],) * 2, np.float32)
+        for block in blocks(len(classes), 8192):
+            deviations = examples.features[block] - means[classes[block]]
+            scatter += deviations.T @ deviations
+        return cls(means, scatter / len(classes))
+
+
+def fit_whitening(moments: ClassMoments, shrinkage: float, class_span: bool) -> Affine:
+    """Turn the shrunk within-class covariance into the identity.
+
+    Regressed prototypes are combinations of the class means, so directions outside
+    their span add the same to every distance. `class_span` drops them, which makes the
+    networks much smaller.
+    """
+    width = len(moments.within_covariance)
+    variance = np.trace(moments.within_covariance) / width or moments.means.var() or 1.0
+    shrunk = (1 - shrinkage) * moments.within_covariance
+    # The floor keeps a singular covariance factorable in float32.
+    shrunk[np.diag_indices(width)] += max(shrinkage, 1e-3) * variance
+    factor = scipy.linalg.cholesky(shrunk.T, lower=True, overwrite_a=True, check_finite=False)
+    centre = moments.means.mean(axis=0)
+    if class_span:
+        spread = scipy.linalg.solve_triangular(
+            factor, (moments.means - centre).T, lower=True, check_finite=False
+        )
+        axes = np.linalg.svd(spread, full_matrices=False)[0][:, : len(moments.means) - 1]
+    else:
+        axes = np.eye(width, dtype=np.float32)
+    weights = scipy.linalg.solve_triangular(factor, axes, trans="T", lower=True, check_finite=False)
+    return Affine(weights, -centre @ weights)
+
+
+def error_metric(means: np.ndarray, semantics: np.ndarray, settings: FitSettings) -> np.ndarray:
+    """A matrix that shrinks the whitened directions in which prototypes are hard to predict.
+
+    An unseen class's rows scatter around its predicted prototype with the within-class
+    covariance plus that of the prediction's error, which leave-one-out estimates.
+    """
+    errors = fit_kernel_ridge(semantics, means, settings).leave_one_out_errors
+    _, singular_values, axes = np.linalg.svd(errors, full_matrices=False)
+    shrink = 1 / np.sqrt(1 + (settings.error_whitening or 0) * singular_values**2 / len(errors))
+    return (np.eye(means.shape[1]) + axes.T * (shrink - 1) @ axes).astype(np.float32)
+
+
+def fit_scaling(examples: Examples, seen_semantics: np.ndarray, settings: FitSettings) -> Chain:
+    """The affine map that `settings.scaling` names."""
+    if settings.scaling == "none":
+        return Chain()
+    if settings.scaling == "minmax":
+        return Chain(fit_minmax(examples.features))
+    assert settings.shrinkage
+    moments = ClassMoments.of(examples)
+    whitening = fit_whitening(moments, settings.shrinkage, settings.class_span)
+    if not settings.error_whitening:
+        return Chain(whitening)
+    metric = error_metric(whitening(moments.means), seen_semantics, settings)
+    return Chain(Affine(whitening.weights @ metric, whitening.offset @ metric))

@@ -1,0 +1,1 @@
+"""WGAN-GP terms, the optimizer, the training loop, checkpoints and run folders."""

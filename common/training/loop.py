@@ -1,0 +1,139 @@
+"""The training loop: epochs, the validation probe, early stopping and checkpoints."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from common.data.dataset import Examples
+from common.errors import UserError, note
+from common.training.checkpoints import Stage
+from common.training.gan import Gan
+from common.training.randomness import Seed
+from common.training.stepper import MAX_STEPS_PER_CALL, Stepper
+
+# Short calls keep the progress bar, Ctrl-C and checkpoints responsive.
+SECONDS_PER_CALL = 1.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With a probe, training stops after `patience` epochs without a gain in it."""
+
+    epochs: int
+    batch_size: int
+    jit_compile: bool
+    probe: Callable[[], float] | None = None
+    patience: int = 0
+
+
+@dataclass
+class Progress:
+    loss_sums: list[float]
+    updates: int = 0
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    best_epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+class Loop:
+    """Trains `gan` from wherever `stage` last saved it."""
+
+    def __init__(
+        self, gan: Gan, examples: Examples, schedule: Schedule, stage: Stage, seed: Seed
+    ) -> None:
+        self._gan, self._schedule, self._stage = gan, schedule, stage
+        self._epoch_updates = math.ceil(len(examples.labels) / schedule.batch_size)
+        self._stepper = Stepper(
+            gan.train_step,
+            gan.loss_names,
+            (examples.features, examples.labels),
+            gan.batches_per_step * schedule.batch_size,
+            seed.child("batches"),
+            schedule.jit_compile,
+        )
+        self._progress = Progress([0.0] * len(gan.loss_names))
+        self._best_weights: list[np.ndarray] = []
+        if saved := stage.load_state():
+            self._progress, arrays = Progress(**saved[0]), saved[1]
+            for variable, array in zip(gan.state, arrays, strict=False):
+                variable.assign(array)
+            self._best_weights = arrays[len(gan.state) :]
+            note(f"Resuming {stage.name} at update {self._progress.updates}")
+
+    def run(self) -> dict[str, Any]:
+        """Leave the last weights, or the probe's best, in `gan.released`. Returns the record."""
+        progress, count = self._progress, 1
+        state_bytes = sum(each.shape.num_elements() * each.dtype.size for each in self._gan.state)
+        start = time.perf_counter()
+        self._stepper.run(0, 0)
+        progress.compile_seconds += (compiling := time.perf_counter() - start)
+        progress.seconds += compiling
+        with tqdm(
+            desc=self._stage.name,
+            total=self._schedule.epochs * self._epoch_updates,
+            initial=progress.updates,
+            unit="update",
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+        ) as bar:
+            while not self._finished():
+                count = min(count, self._epoch_updates - progress.updates % self._epoch_updates)
+                losses, seconds = self._advance(count)
+                shown = {name: f"{losses[name]:.3g}" for name in self._gan.headline_losses}
+                bar.set_postfix(shown, refresh=False)
+                bar.update(count)
+                count = min(math.ceil(count * SECONDS_PER_CALL / seconds), MAX_STEPS_PER_CALL)
+                if progress.updates % self._epoch_updates == 0:
+                    self._end_epoch()
+                if self._stage.is_due(state_bytes):
+                    arrays = [variable.numpy() for variable in self._gan.state]
+                    self._stage.save_state(asdict(progress), arrays + self._best_weights)
+        self._gan.publish()
+        if self._best_weights:
+            self._gan.released.set_weights(self._best_weights)
+        return {name: value for name, value in asdict(progress).items() if name != "loss_sums"}
+
+    def _finished(self) -> bool:
+        epochs, schedule = len(self._progress.history), self._schedule
+        stalled = epochs - self._progress.best_epoch >= schedule.patience
+        return epochs == schedule.epochs or (schedule.probe is not None and stalled)
+
+    def _advance(self, count: int) -> tuple[dict[str, float], float]:
+        progress, names = self._progress, self._gan.loss_names
+        start = time.perf_counter()
+        log = self._stepper.run(progress.updates, count)
+        seconds = time.perf_counter() - start
+        if len(bad := np.argwhere(~np.isfinite(log))):
+            raise UserError(
+                f"the {names[bad[0, 1]]} loss turned NaN or infinite at update "
+                f"{progress.updates + bad[0, 0] + 1} of {self._stage.name}; "
+                "try a lower --learning_rate"
+            )
+        # Added one step at a time, so that the sums do not depend on the steps per call.
+        progress.loss_sums = np.vstack([progress.loss_sums, log]).cumsum(axis=0)[-1].tolist()
+        progress.updates += count
+        progress.seconds += seconds
+        return dict(zip(names, log.mean(axis=0), strict=True)), seconds
+
+    def _end_epoch(self) -> None:
+        progress = self._progress
+        means = (total / self._epoch_updates for total in progress.loss_sums)
+        row = dict(zip(self._gan.loss_names, means, strict=True))
+        progress.history.append(row)
+        progress.loss_sums = [0.0] * len(row)
+        if self._schedule.probe is None:
+            return
+        self._gan.publish()
+        row["probe"] = self._schedule.probe()
+        if (
+            not progress.best_epoch
+            or row["probe"] > progress.history[progress.best_epoch - 1]["probe"]
+        ):
+            progress.best_epoch = len(progress.history)
+            self._best_weights = self._gan.released.get_weights()

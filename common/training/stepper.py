@@ -1,0 +1,53 @@
+"""Many training steps in one compiled call, on data that stays on the device."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from common.training.randomness import Seed, batch_rows
+
+MAX_STEPS_PER_CALL = 128
+
+Step = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
+
+
+class Stepper:
+    """Feeds `step` with (features, labels) batches and collects the losses that it names."""
+
+    def __init__(
+        self,
+        step: Step,
+        loss_names: tuple[str, ...],
+        data: tuple[np.ndarray, np.ndarray],
+        rows_per_step: int,
+        seed: Seed,
+        jit_compile: bool,
+    ) -> None:
+        self._features = tf.identity(data[0])
+        self._labels = tf.constant(data[1], tf.int64)
+        self._rows_per_step, self._seed = rows_per_step, seed
+
+        def steps(
+            features: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
+        ) -> tf.Tensor:
+            def body(index: tf.Tensor, log: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                batch = tf.gather(rows, index)
+                losses = step((tf.gather(features, batch), tf.gather(labels, batch)))
+                row = tf.stack([losses[name] for name in loss_names])
+                return index + 1, tf.where(tf.range(MAX_STEPS_PER_CALL)[:, None] == index, row, log)
+
+            start = (tf.constant(0), tf.zeros((MAX_STEPS_PER_CALL, len(loss_names))))
+            # The count is a tensor and the rows are padded, so XLA compiles once.
+            return tf.while_loop(lambda i, _: i < count, body, start, parallel_iterations=1)[1]
+
+        self.compiled = tf.function(steps, jit_compile=jit_compile, autograph=False)
+
+    def run(self, first_step: int, count: int) -> np.ndarray:
+        """Take up to MAX_STEPS_PER_CALL steps, and return each one's losses. 0 only compiles."""
+        rows = np.zeros((MAX_STEPS_PER_CALL, self._rows_per_step), np.int32)
+        if count:
+            size = self._rows_per_step
+            rows[:count] = batch_rows(self._seed, len(self._labels), size, first_step, count)
+        log = self.compiled(self._features, self._labels, tf.constant(rows), tf.constant(count))
+        return log.numpy()[:count]
