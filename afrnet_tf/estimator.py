@@ -1,0 +1,9 @@
+"""AFRNet for Python programs."""
+
+from common.estimator import ZeroShotClassifier
+
+
+class AFRNetClassifier(ZeroShotClassifier):
+    """AFRNet with scikit-learn's conventions. Any flag can be given as a keyword."""
+
+    method = "afrnet"

@@ -1,0 +1,91 @@
+"""Eq. 1: one RBF epsilon-SVR for each visual dimension, and the search for its settings."""
+
+from typing import TypeVar
+
+import joblib
+import numpy as np
+import sklearn
+from sklearn.svm import SVR
+
+from afrnet_tf.config import PrototypeSettings
+from common.data.dataset import Examples
+from common.data.splits import Folds
+from common.features.scaling import normalisation
+from common.features.search import coordinate_search
+from common.features.semantics import fit_semantic_transform, pca, rbf_kernel
+from common.features.steps import Affine, Chain
+from common.training.device import thread_count
+from common.training.randomness import Seed
+
+P = TypeVar("P", bound=PrototypeSettings)
+
+# A fit's cost grows with the square of the classes. The search fits this many dimensions
+# in each fold, and proportionally fewer above SEARCH_CLASSES classes.
+SEARCH_DIMENSIONS, SEARCH_CLASSES = 96, 200
+PCA_SIZES = (128, 64, 32, 16)
+GRID = {
+    "svr_gamma": (0.3, 0.1, 1.0),
+    "svr_c": (3.0, 1.0, 10.0, 30.0),
+    "svr_epsilon": (0.1, 0.01, 0.3),
+}
+
+
+def fit_svr(
+    semantics: np.ndarray, seen: np.ndarray, means: np.ndarray, settings: PrototypeSettings
+) -> Chain:
+    """Predict class means from semantics. `means` belong to the `seen` rows of `semantics`.
+
+    C and epsilon are in units of the means' overall spread, so that they suit any features.
+    """
+    assert settings.svr_components and settings.svr_gamma
+    reduce = pca(semantics, settings.svr_components)
+    kernel = Chain(reduce, rbf_kernel(reduce(semantics[seen]), settings.svr_gamma))
+    gram = kernel(semantics[seen]).astype(np.float64)
+    spread = float(np.sqrt(means.var(axis=0).mean())) or 1.0
+    dual, intercept = np.zeros_like(means), np.zeros_like(means[0])
+
+    def fit_dimension(dimension: int) -> None:
+        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+            svr = SVR(kernel="precomputed", C=settings.svr_c, epsilon=settings.svr_epsilon)
+            svr.fit(gram, means[:, dimension] / spread)
+        dual[svr.support_, dimension] = spread * svr.dual_coef_[0]
+        intercept[dimension] = spread * svr.intercept_[0]
+
+    # libsvm releases the GIL, so threads share the one kernel matrix.
+    parallel = joblib.Parallel(thread_count(), require="sharedmem")
+    parallel(joblib.delayed(fit_dimension)(each) for each in range(means.shape[1]))
+    return Chain(kernel, Affine(dual, intercept))
+
+
+def choose_svr(folds: Folds, settings: P) -> P:
+    """The settings with the smallest error on the held-out classes' means."""
+    width = folds.train.semantics.shape[1]
+    width = min(width, settings.semantic_components or width)
+    grid = GRID | {"svr_components": (width, *(size for size in PCA_SIZES if size < width))}
+    if all(getattr(settings, name) is not None for name in grid):
+        return settings
+
+    normalise, problems = normalisation(settings), []
+    for number, fold in enumerate(folds):
+        train = fold.train
+        count = max(SEARCH_DIMENSIONS * SEARCH_CLASSES // max(len(train.seen), SEARCH_CLASSES), 1)
+        order = Seed(folds.protocol.split_seed).child("dimensions", number).numpy()
+        dimensions = order.permutation(train.features.shape[1])[:count]
+        seen_means, unseen_means = (
+            Examples(normalise(part.features)[:, dimensions], part.labels).class_means()
+            for part in (train, fold.test_unseen)
+        )
+        semantics = fit_semantic_transform(train.semantics, settings)(train.semantics)
+        problems.append((semantics, train.seen, train.unseen, seen_means, unseen_means))
+
+    def score(candidate: P) -> float:
+        return -sum(
+            float(
+                np.square(
+                    fit_svr(semantics, seen, means, candidate)(semantics[unseen]) - truth
+                ).sum()
+            )
+            for semantics, seen, unseen, means, truth in problems
+        )
+
+    return coordinate_search(settings, grid, score if folds else None)
