@@ -24,8 +24,8 @@ P = TypeVar("P", bound=PrototypeSettings)
 SEARCH_DIMENSIONS, SEARCH_CLASSES = 96, 200
 PCA_SIZES = (128, 64, 32, 16)
 GRID = {
-    "svr_gamma": (0.3, 0.1, 1.0),
-    "svr_c": (3.0, 1.0, 10.0, 30.0),
+    "svr_gamma": (1.0, 0.1, 0.3, 3.0),
+    "svr_c": (10.0, 1.0, 3.0, 30.0),
     "svr_epsilon": (0.1, 0.01, 0.3),
 }
 

@@ -74,7 +74,9 @@ class _Parser(absl_flags.ArgumentParser):
         return self._choices.get(argument.lower()) or self.kind(argument)
 
 
-def parse_flags(groups: Sequence[type[Group]], arguments: Sequence[str]) -> dict[str, Any]:
+def parse_flags(
+    groups: Sequence[type[Group]], arguments: Sequence[str], known_only: bool = False
+) -> dict[str, Any]:
     """The value of every field of `groups`. A tuple field collects repeated flags."""
     values = absl_flags.FlagValues()
     for field in (field for group in groups for field in dataclasses.fields(group)):
@@ -86,10 +88,10 @@ def parse_flags(groups: Sequence[type[Group]], arguments: Sequence[str]) -> dict
         flag = absl_flags.Flag(parser, None, name, field.default, help, boolean=parser.kind is bool)
         absl_flags.DEFINE_flag(flag, values, module_name=__name__)
     try:
-        positional = values(["", *expand_flagfiles(arguments)])[1:]
+        positional = values(["", *expand_flagfiles(arguments)], known_only)[1:]
     except absl_flags.Error as error:
         raise UserError(one_line(error)) from None
-    if positional:
+    if positional and not known_only:
         raise UserError(f"unexpected argument {positional[0]!r}: write flags as --name=value")
     return values.flag_values_dict()
 

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import filelock
 import keras
 import numpy as np
 import tensorflow as tf
@@ -31,6 +31,7 @@ from common.training.device import uses_xla
 from common.training.export import Export
 from common.training.loop import Loop, Schedule
 from common.training.randomness import Seed
+from common.training.run_folder import Checkpoints
 
 PROBE_SAMPLES = 20
 TRAINING_KEYS = ("updates", "seconds", "variance_ratio")
@@ -48,8 +49,10 @@ class Result:
 class Pipeline:
     """One run. A stage that is already in `checkpoints` is not repeated."""
 
-    def __init__(self, settings: RunSettings, checkpoints: Path, device: str) -> None:
+    def __init__(self, settings: RunSettings, checkpoints: Checkpoints, device: str) -> None:
         self._settings, self._checkpoints, self._device = settings, checkpoints, device
+        for folder in checkpoints:
+            folder.mkdir(parents=True, exist_ok=True)
         self._method = methods.implementation(settings.method)
         self._seed = Seed(settings.protocol.seed)
         self._seconds: dict[str, float] = defaultdict(float)
@@ -106,15 +109,22 @@ class Pipeline:
         return {name: value for name, value in used.items() if value != asked[name]}
 
     def _stage(self, name: str) -> Stage:
-        return Stage(self._checkpoints, name, self._settings.runtime.checkpoint_seconds)
+        return Stage(self._checkpoints.stages, name, self._settings.runtime.checkpoint_seconds)
 
     def _choose_before_training(self, train: TrainingSet) -> FitSettings:
-        protocol, stage = self._settings.protocol, self._stage("search")
-        if stage.record() is None:
-            with self._timed("search"):
-                folds = Folds(train, protocol, protocol.search_folds if protocol.validate else 0)
-                stage.finish(vars(self._method.choose(folds, self._settings.fit)))
-        return dataclasses.replace(self._settings.fit, **(stage.record() or {}))
+        protocol, asked = self._settings.protocol, self._settings.fit
+        stage = Stage(self._checkpoints.search, "search")
+        with filelock.FileLock(self._checkpoints.search / "search.lock"):
+            if stage.record() is None:
+                with self._timed("search"):
+                    folds = Folds(
+                        train, protocol, protocol.search_folds if protocol.validate else 0
+                    )
+                    chosen = vars(self._method.choose(folds, asked))
+                stage.finish(
+                    {name: value for name, value in chosen.items() if value != vars(asked)[name]}
+                )
+        return dataclasses.replace(asked, **(stage.record() or {}))
 
     def _validate(
         self, train: TrainingSet, fit: FitSettings, tests_seen: bool

@@ -13,6 +13,7 @@ from common.data import catalog
 from common.methods import settings_class
 from common.settings import (
     DataSettings,
+    GanSettings,
     Group,
     ProtocolSettings,
     RunSettings,
@@ -23,6 +24,7 @@ from common.settings import (
 # These say where the data is and how often to save. No result depends on them.
 INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds")
 AFTER_TRAINING = (*(field.name for field in dataclasses.fields(ScoringSettings)), "export")
+AFTER_SEARCH = (*AFTER_TRAINING, *GanSettings.__annotations__, "seed", "patience")
 
 
 def groups_of(method: str) -> list[type[Group]]:

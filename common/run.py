@@ -18,7 +18,7 @@ from common.experiments.summary import summarise
 from common.files import write_csv
 from common.settings import Group, RunSettings, setting
 from common.training import device
-from common.training.run_folder import RunFolder
+from common.training.run_folder import Checkpoints, RunFolder
 
 LIBRARIES = ("tensorflow", "keras", "numpy", "scipy", "scikit-learn")
 
@@ -56,8 +56,8 @@ def load(settings: RunSettings) -> Dataset:
     dataset = catalog.load(settings.data)
     note(
         "{name}: {train_rows:,} training rows of {features:,} features; {seen_classes} seen and "
-        "{unseen_classes} unseen classes with {attributes:,} attributes; {test_seen_rows:,} seen and "
-        "{test_unseen_rows:,} unseen test rows".format(
+        "{unseen_classes} unseen classes with {attributes:,} attributes; "
+        "{test_seen_rows:,} seen and {test_unseen_rows:,} unseen test rows".format(
             name=catalog.display_name(settings.data), **dataset.counts()
         )
     )
@@ -76,7 +76,7 @@ def execute(
     dataset: Dataset,
     folder: RunFolder,
     read_seconds: float = 0.0,
-    checkpoints: Path | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> dict[str, Any]:
     """Finish the run in `folder`, from wherever it stopped, and return its results.
 
@@ -98,9 +98,7 @@ def execute(
         if folder.finished:
             return folder.results()
         note(f"Device: {device_name}, {device.thread_count()} threads")
-        checkpoints = checkpoints or folder.checkpoints
-        checkpoints.mkdir(parents=True, exist_ok=True)
-        result = Pipeline(settings, checkpoints, device_name).run(dataset)
+        result = Pipeline(settings, checkpoints or folder.checkpoints, device_name).run(dataset)
 
         start = time.perf_counter()
         if settings.runtime.export:

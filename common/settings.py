@@ -160,7 +160,7 @@ class ScoringSettings(Group):
         2000, "softmax and SVM: a bound on the updates; 0 is none", at_least=0
     )
     classifier_batch_size: int = setting(128, "softmax and SVM: rows in a batch", at_least=1)
-    classifier_learning_rate: float = setting(1e-3, "softmax and SVM: Adam's step size", above=0)
+    classifier_learning_rate: float = setting(3e-3, "softmax and SVM: Adam's step size", above=0)
     svm_penalty: float = setting(1e-3, "SVM: weight of half the squared norm", at_least=0)
 
 

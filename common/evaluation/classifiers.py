@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, ops
@@ -66,7 +65,7 @@ def _fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Af
     size = settings.classifier_batch_size
     updates = settings.classifier_epochs * math.ceil(rows / size)
     updates = min(updates, settings.classifier_max_updates or updates)
-    stepper = Stepper(step, ("loss",), (examples.features, examples.labels), size, seed, True)
+    stepper = Stepper(step, ("loss",), (examples.features, examples.labels), size, seed, False)
     for block in blocks(updates, MAX_STEPS_PER_CALL):
         if not np.isfinite(stepper.run(block.start, min(block.stop, updates) - block.start)).all():
             raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")

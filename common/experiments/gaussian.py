@@ -1,8 +1,7 @@
 """The Gaussian baseline: kernel-ridge prototypes under one shared, shrunk covariance."""
 
-from common.data.dataset import TrainingSet
+from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
-from common.data.dataset import Examples
 from common.features.kernel_ridge import fit_kernel_ridge
 from common.features.search import choose_feature_space
 from common.features.semantics import fit_semantic_transform

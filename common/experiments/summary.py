@@ -4,6 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from common.errors import UserError
 from common.experiments import published
 from common.settings import RunSettings
 
@@ -18,6 +19,15 @@ METRICS = {
     "calibrated_H": ("gzsl_calibrated", "harmonic"),
     "AUSUC": ("gzsl_calibrated", "ausuc"),
 }
+USUAL_METRICS = "T,u,s,H,calibrated_H,AUSUC"
+
+
+def metric_names(listed: str) -> list[str]:
+    """The value of a --metrics flag as a list."""
+    names = [name.strip() for name in (listed or USUAL_METRICS).split(",")]
+    if unknown := [name for name in names if name not in METRICS]:
+        raise UserError(f"--metrics has no {unknown[0]!r}; there are: {', '.join(METRICS)}")
+    return names
 
 
 def metrics_of(sections: dict[str, Any]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """The saved models of a run, and what is needed to extend them to new classes."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import keras
 import numpy as np
 
 from common.data.class_names import normalise
+from common.data.user_files import Attributes
 from common.errors import UserError
 from common.evaluation.predictor import build_predictor, class_names_of, score_blocks
 from common.evaluation.synthesis import synthesize
@@ -59,8 +59,6 @@ class Export:
         )
 
     def classes(self, among: str) -> list[str]:
-        if among not in ("all", "unseen"):
-            raise UserError(f"among must be all or unseen, not {among!r}")
         return class_names_of(self.predictor, among)
 
     def top_classes(
@@ -79,13 +77,9 @@ class Export:
                 f"{source} has {features.shape[1]} features in a row, but the model takes {width}"
             )
 
-    def with_classes(self, names: Sequence[str], semantics: np.ndarray, source: str) -> "Export":
+    def with_classes(self, added: Attributes, source: str) -> "Export":
         """Add unseen classes. The classifiers are refitted on synthesized rows alone."""
-        if semantics.shape[1] != self.semantics.shape[1]:
-            raise UserError(
-                f"{source} has {semantics.shape[1]} attributes, "
-                f"but the model takes {self.semantics.shape[1]}"
-            )
+        names, semantics = added.class_names, self._in_trained_order(added, source)
         old, new = self.classes("all"), []
         known = dict(zip(map(normalise, old), self.semantics, strict=True))
         for row in sorted(range(len(names)), key=lambda row: normalise(names[row])):
@@ -121,3 +115,18 @@ class Export:
             seed.child("classifier"),
         )
         return dataclasses.replace(self, predictor=predictor, semantics=everything, scoring=scoring)
+
+    def _in_trained_order(self, added: Attributes, source: str) -> np.ndarray:
+        """Columns are matched by their headings, where both tables have them."""
+        if (width := added.values.shape[1]) != self.semantics.shape[1]:
+            raise UserError(
+                f"{source} has {width} attributes, but the model takes {self.semantics.shape[1]}"
+            )
+        given, trained = (
+            [*map(normalise, n)] for n in (added.attribute_names, self.attribute_names)
+        )
+        if not given or not trained or given == trained:
+            return added.values
+        if missing := [name for name in trained if given.count(name) != 1]:
+            raise UserError(f"{source} needs one column headed {missing[0]!r}, as in training")
+        return added.values[:, [given.index(name) for name in trained]]

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -44,10 +44,17 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+class Checkpoints(NamedTuple):
+    """Where the trained stages go, and the search that precedes them. Sweeps share both."""
+
+    stages: Path
+    search: Path
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.checkpoints = path / "checkpoints"
+        self.checkpoints = Checkpoints(path / "checkpoints", path / "checkpoints")
         self._identity, self._flags = path / "run.json", path / "flags.cfg"
         self._results = path / "results.json"
 
@@ -101,7 +108,7 @@ class RunFolder:
         self.remove_checkpoints()
 
     def remove_checkpoints(self) -> None:
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        shutil.rmtree(self.checkpoints.stages, ignore_errors=True)
 
 
 def _differences(stored: RunSettings, given: RunSettings) -> list[str]:

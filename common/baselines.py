@@ -1,0 +1,49 @@
+"""Score the baselines under the methods' protocol: python -m common.baselines [flags]
+
+Flags that only one baseline has, such as --svr_c, need --baselines to name it alone.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from common import command_line, presets, run
+from common.errors import UserError
+from common.experiments import tables
+from common.experiments.summary import metric_names
+from common.methods import BASELINES
+from common.settings import Group, setting
+from common.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class BaselineSettings(Group):
+    """Baselines"""
+
+    baselines: str = setting(",".join(BASELINES), "which to score")
+    output_dir: str = setting("runs", "gets one run folder for each baseline")
+
+
+def main(arguments: list[str]) -> None:
+    if command_line.HELP_FLAGS.intersection(arguments):
+        command_line.exit_with_help(__doc__, [BaselineSettings, *presets.groups_of("gaussian")])
+    values = command_line.parse_flags([BaselineSettings], arguments, known_only=True)
+    own = command_line.build(BaselineSettings, values)
+    names = dict.fromkeys(name.strip() for name in own.baselines.split(","))
+    if not set(names) <= set(BASELINES):
+        raise UserError(f"--baselines={own.baselines} must list some of {', '.join(BASELINES)}")
+    all_settings = [presets.resolve(name, arguments, BaselineSettings) for name in names]
+    dataset, runs = run.load(all_settings[0]), []
+    for settings in all_settings:
+        run.check(settings, dataset)
+    for settings in all_settings:
+        folder = RunFolder(Path(own.output_dir).expanduser() / presets.folder_name(settings))
+        runs.append(tables.Run(settings, run.execute(settings, dataset, folder)))
+    estimate = not len(dataset.test_unseen.labels)
+    print(tables.render(tables.gather(runs, metric_names(""), validation=estimate), "markdown"))
+    if estimate:
+        print("\nThese are validation estimates: the unseen classes have no examples.")
+    print(f"\nRun folders are in {own.output_dir}")
+
+
+if __name__ == "__main__":
+    command_line.run_command(main)

@@ -1,0 +1,133 @@
+"""Running a sweep's jobs in child processes on this machine."""
+
+import contextlib
+import json
+import os
+import queue
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import common
+from common.training.device import thread_count
+from common.training.run_folder import Checkpoints
+
+# A run folder's name, and why its run failed if it did.
+Report = tuple[str, str | None]
+SHARED = ".trained"
+THREAD_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Job:
+    """Points that differ only after training: each one's folder name and flags."""
+
+    name: str
+    search_name: str
+    method: str
+    points: dict[str, list[str]]
+
+    def checkpoints(self, output_dir: Path) -> Checkpoints:
+        return Checkpoints(output_dir / SHARED / self.name, output_dir / SHARED / self.search_name)
+
+    def log(self, output_dir: Path) -> Path:
+        return output_dir / "logs" / f"{self.name}.log"
+
+
+class Child:
+    """One worker process at work on one job."""
+
+    def __init__(self, job: Job, output_dir: Path, environment: dict[str, str]) -> None:
+        self._job, self._log = job, job.log(output_dir)
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        # The child must run this copy of the code, wherever it was imported from.
+        search_path = [str(Path(common.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "common.experiments.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=os.environ
+                | environment
+                | {"PYTHONPATH": os.pathsep.join(filter(None, search_path))},
+                # Ctrl-C reaches only the parent, which then stops its children.
+                start_new_session=True,
+            )
+        self._order = json.dumps([vars(job), str(output_dir)])
+
+    def reports(self) -> Iterator[Report]:
+        """One for each point, even if the process dies."""
+        waiting = list(self._job.points)
+        with contextlib.suppress(BrokenPipeError), self._process as process:
+            assert process.stdin and process.stdout
+            print(self._order, file=process.stdin, flush=True)
+            for line in process.stdout:
+                name, failure = json.loads(line)
+                waiting.remove(name)
+                yield name, failure
+        for name in waiting:
+            yield name, f"its process ended with status {self._process.wait()}; see {self._log}"
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def thread_environment(threads: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+
+def _visible_gpus() -> list[str]:
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [each for each in listed.split(",") if each not in ("", "-1")]
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    return answer.stdout.split() if answer.returncode == 0 else []
+
+
+def worker_environments(workers: int) -> list[dict[str, str]]:
+    """Each worker's share of the cores, and its GPU."""
+    if workers == 1:
+        return [{}]
+    gpus, threads = _visible_gpus(), thread_environment(max(thread_count() // workers, 1))
+    return [
+        threads | ({"CUDA_VISIBLE_DEVICES": gpus[worker % len(gpus)]} if gpus else {})
+        for worker in range(workers)
+    ]
+
+
+def run_locally(jobs: list[Job], output_dir: Path, workers: int) -> Generator[Report, None, None]:
+    """Report points as they end. Closing the generator stops every child."""
+    waiting, idle = jobs[::-1], worker_environments(workers)
+    running: dict[Child, dict[str, str]] = {}
+    events: queue.Queue[Report | Child] = queue.Queue()
+
+    def relay(child: Child) -> None:
+        try:
+            for report in child.reports():
+                events.put(report)
+        finally:
+            events.put(child)
+
+    try:
+        while waiting or running:
+            while waiting and idle:
+                child = Child(waiting.pop(), output_dir, idle[-1])
+                running[child] = idle.pop()
+                threading.Thread(target=relay, args=(child,), daemon=True).start()
+            event = events.get()
+            if isinstance(event, Child):
+                idle.append(running.pop(event))
+            else:
+                yield event
+    finally:
+        for child in running:
+            child.stop()
