@@ -1,0 +1,108 @@
+import subprocess
+import sys
+
+import pytest
+
+import flags
+from common import presets, run
+from common.data import catalog
+from common.errors import UserError
+from common.methods import METHODS
+from tests.helpers import ROOT
+
+
+def test_defaults_are_the_papers():
+    baae = presets.resolve("baae", []).values()
+    assert (baae["hidden_size"], baae["critic_hidden_size"], baae["batch_size"]) == (1024, 64, 48)
+    assert (baae["classification_weight"], baae["regulariser_weight"]) == (0.01, 0.001)
+    assert (baae["learning_rate"], baae["init_stddev"], baae["classifier"]) == (1e-4, 0.01, "nn")
+    afrnet = presets.resolve("afrnet", []).values()
+    assert (afrnet["hidden_size"], afrnet["critic_steps"], afrnet["batch_size"]) == (4096, 5, 64)
+    assert (afrnet["selection"], afrnet["classifier"]) == ("absolute", "softmax")
+
+
+def test_flags_override_the_datasets_preset_and_tuned_ignores_the_name():
+    def fit(*arguments):
+        return presets.resolve("afrnet", arguments).fit
+
+    assert fit("--dataset=nab").semantic_components == 400
+    assert fit("--dataset=cub", "--split=sce").semantic_components == 200
+    assert fit("--semantic_components=9", "--dataset=NAB").semantic_components == 9
+    assert fit("--flagfile=afrnet_authors", "--beta1=0.1").batch_size == 512
+    assert len({fit("--preset=tuned", f"--dataset={name}") for name in catalog.SPLITS}) == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("preset", ["paper", "tuned"])
+def test_settings_survive_being_written_as_flags(method, preset):
+    for dataset in (*catalog.SPLITS, "a folder"):
+        settings = presets.resolve(method, [f"--preset={preset}", f"--dataset={dataset}"])
+        assert presets.resolve(method, presets.as_flags(settings.values())) == settings
+
+
+def test_every_benchmark_has_a_preset():
+    for name in (*catalog.XLSA17, "DIGITS", "CUB_text", "NAB_text"):
+        assert (flags.FOLDER / "presets" / f"baae_{name}.cfg").is_file()
+
+
+def test_flag_files_as_editors_save_them(tmp_path):
+    (tmp_path / "inner.cfg").write_bytes(b"\xef\xbb\xbf--seed=4 \r\n\r\n  # why\r\n--novalidate")
+    (tmp_path / "outer.cfg").write_text("--flagfile=inner.cfg\n--epochs=3\n")
+    settings = presets.resolve("baae", ["--flagfile", str(tmp_path / "outer.cfg")])
+    assert (settings.protocol.seed, settings.protocol.validate, settings.fit.epochs) == (
+        4,
+        False,
+        3,
+    )
+    (tmp_path / "inner.cfg").write_text("--flagfile=outer.cfg")
+    with pytest.raises(UserError, match="includes itself"):
+        presets.resolve("baae", [f"--flagfile={tmp_path / 'outer.cfg'}"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--epoch=3", "Unknown command line flag 'epoch'"),
+        ("--epochs=many", "--epochs=many"),
+        ("--epochs=0", "must be at least 1"),
+        ("--learning_rate=nan", "must be a finite number"),
+        ("--classifier=tree", "must be one of nn, softmax, svm"),
+        ("--residual false", "unexpected argument 'false'"),
+        ("--dataset=SUN --split=SCE", "SUN has no split SCE; there are: .*CUB PS/SCS/SCE"),
+        ("--flagfile=absent.cfg", "no flag file"),
+    ],
+)
+def test_wrong_flags(arguments, message):
+    with pytest.raises(UserError, match=message):
+        presets.resolve("afrnet", arguments.split())
+
+
+@pytest.mark.parametrize("name", ["samples_per_class", "hidden_size", "batch_size", "noise_size"])
+def test_absurd_sizes_are_refused_with_an_estimate(own, name):
+    settings = presets.resolve("baae", [f"--dataset={own}", f"--{name}={10**13}"])
+    with pytest.raises(UserError, match=r"would need about [\d,]+ GB"):
+        run.check(settings, run.load(settings))
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "baae_tf.main",
+        "afrnet_tf.main",
+        "common.sweep",
+        "common.tables",
+        "common.baselines",
+        "common.predict",
+    ],
+)
+@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("--wrong", 1)])
+def test_help_and_a_bad_flag_import_no_heavy_library(module, argument, status):
+    call = [sys.executable, "-X", "importtime", "-m", module, argument]
+    done = subprocess.run(call, capture_output=True, text=True, cwd=ROOT)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "absl.flags" in imported
+    assert not imported & {"tensorflow", "keras", "sklearn", "scipy", "matplotlib"}
+    assert done.returncode == status
+    said = [line for line in done.stderr.splitlines() if not line.startswith("import time")]
+    assert len(said) == status
+    assert status or f"python -m {module}" in done.stdout
