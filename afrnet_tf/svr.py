@@ -1,5 +1,6 @@
 """Eq. 1: one RBF epsilon-SVR for each visual dimension, and the search for its settings."""
 
+import math
 from typing import TypeVar
 
 import joblib
@@ -24,10 +25,13 @@ P = TypeVar("P", bound=PrototypeSettings)
 SEARCH_DIMENSIONS, SEARCH_CLASSES = 96, 200
 PCA_SIZES = (128, 64, 32, 16)
 GRID = {
-    "svr_gamma": (1.0, 0.1, 0.3, 3.0),
+    "svr_gamma": (0.3, 0.1, 1.0, 3.0),
     "svr_c": (10.0, 1.0, 3.0, 30.0),
-    "svr_epsilon": (0.1, 0.01, 0.3),
+    "svr_epsilon": (0.001, 0.01, 0.1),
 }
+# A wider margin lowers the error by a hair, yet makes Eq. 2 select much worse dimensions.
+# So a setting leaves its first value only for this share of the error.
+MIN_GAIN = 0.01
 
 
 def fit_svr(
@@ -79,13 +83,10 @@ def choose_svr(folds: Folds, settings: P) -> P:
         problems.append((semantics, train.seen, train.unseen, seen_means, unseen_means))
 
     def score(candidate: P) -> float:
-        return -sum(
-            float(
-                np.square(
-                    fit_svr(semantics, seen, means, candidate)(semantics[unseen]) - truth
-                ).sum()
-            )
+        errors = (
+            fit_svr(semantics, seen, means, candidate)(semantics[unseen]) - truth
             for semantics, seen, unseen, means, truth in problems
         )
+        return -math.log(sum(float(np.square(each).sum()) for each in errors) + 1e-30)
 
-    return coordinate_search(settings, grid, score if folds else None)
+    return coordinate_search(settings, grid, score if folds else None, min_gain=MIN_GAIN)

@@ -26,9 +26,13 @@ NORMALISATION_GRID = {"normalisation": ("unit", "none", "root")}
 
 
 def coordinate_search(
-    settings: S, grid: Grid, score: Callable[[S], float] | None, rounds: int = 1
+    settings: S,
+    grid: Grid,
+    score: Callable[[S], float] | None,
+    rounds: int = 1,
+    min_gain: float = 0,
 ) -> S:
-    """Fill the auto settings in `grid`, improving one at a time. Ties keep the current value."""
+    """Fill the auto settings in `grid`, changing one at a time if that gains over `min_gain`."""
     free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
     best = dataclasses.replace(settings, **{name: values[0] for name, values in free.items()})
     if score is None:
@@ -36,7 +40,9 @@ def coordinate_search(
     remembered = cache(score)
     for name in [*free] * rounds:
         rivals = [dataclasses.replace(best, **{name: value}) for value in free[name]]
-        best = max([best, *rivals], key=remembered)
+        best_score, rival = remembered(best), max(rivals, key=remembered)
+        if remembered(rival) > best_score + min_gain:
+            best = rival
     return best
 
 
