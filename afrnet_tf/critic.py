@@ -60,7 +60,7 @@ def closed_form_gradient(
     mean_activation_gap = tf.reduce_sum(signed_slopes * hidden, axis=0)
     loss = tf.reduce_sum(mean_activation_gap * output)
 
-    mixed_slopes = slopes(wgan.interpolate(*tf.split(hidden, 2), mix))
+    mixed_slopes = slopes(wgan.interpolate(hidden[:rows], hidden[rows:], mix))
     input_gradient = product(mixed_slopes * output, kernel, precision, transpose_b=True)[:, :width]
     norms = wgan.row_norms(input_gradient)
     penalty = tf.reduce_mean(tf.square(norms - 1))

@@ -26,7 +26,10 @@ from common.training.stepper import Stepper
 ROWS, WIDTH, CLASSES, ATTRIBUTES = 4096, 2048, 50, 85
 TOLERANCE = 5e-3
 # For each method: the PyTorch twin, its mixing columns, and the updates in one timing.
-METHODS = {"baae": (TorchBAAE, 3, 40), "afrnet": (TorchAFRNet, 1, 3)}
+METHODS: dict[str, tuple[Any, int, int]] = {
+    "baae": (TorchBAAE, 3, 40),
+    "afrnet": (TorchAFRNet, 1, 3),
+}
 
 RANDOM = np.random.default_rng(0)
 FEATURES, LABELS = RANDOM.random((ROWS, WIDTH), np.float32), RANDOM.integers(CLASSES, size=ROWS)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from common import presets, run
-from common.data.class_names import ClassIndex
+from common.data.class_names import ClassIndex, tidy
 from common.data.dataset import Examples, finite_matrix
 from common.data.own import own_dataset, sorted_by_name
 from common.data.user_files import Attributes
@@ -36,7 +36,7 @@ def _as_attributes(attributes: Any) -> tuple[Attributes, dict[str, Any]]:
         labels, columns, rows = list(attributes.index), list(attributes.columns), attributes
     else:
         labels, columns, rows = list(range(len(attributes))), [], attributes
-    names = [" ".join(str(label).split()) for label in labels]
+    names = [tidy(str(label)) for label in labels]
     if not all(names):
         raise UserError("attributes has a class with an empty name")
     ClassIndex(names, "attributes")
@@ -80,7 +80,8 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def set_params(self, **settings: Any) -> Self:
         if unknown := settings.keys() - set(self._setting_names()):
             raise UserError(f"{type(self).__name__} has no setting {min(unknown)!r}")
-        vars(self).update(settings)
+        for name, value in settings.items():
+            setattr(self, name, value)
         return self
 
     def __repr__(self) -> str:
@@ -195,8 +196,13 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         folder.mkdir(parents=True, exist_ok=True)
         self._export.save(folder)
         settings = {name: np.asarray(value).item() for name, value in self.get_params().items()}
-        stored = {"method": self.method, "settings": settings, "labels": self._labels}
-        stored |= {"format_version": FORMAT_VERSION, "report": self.report_}
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "method": self.method,
+            "settings": settings,
+            "labels": self._labels,
+            "report": self.report_,
+        }
         write_json(folder / "estimator.json", stored)
 
     @classmethod

@@ -19,7 +19,7 @@ device.start(RuntimeSettings())
 def private_cache(tmp_path, monkeypatch):
     """No test sees the user's cache, and none can send a request past loopback."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for name in ("https_proxy", "HTTPS_PROXY"):
+    for name in ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 

@@ -17,9 +17,10 @@ TINY = (
     "--hidden_size=16",
     "--critic_hidden_size=8",
     "--noise_size=3",
+    "--init_stddev=0.2",
     "--batch_size=16",
     "--epochs=2",
-    "--learning_rate=0.01",
+    "--learning_rate=0.003",
     "--classifier_max_updates=50",
     "--nojit_compile",
 )

@@ -90,10 +90,12 @@ def test_every_form_of_every_file_reads_the_same(own, file, form):
     assert read(own).fingerprint == expected
 
 
-def test_case_accents_and_attribute_order_change_nothing(own):
+def test_case_accents_row_order_and_the_names_column_change_nothing(own):
     expected = read(own).fingerprint
     header, *rows = samples.attribute_rows()
-    write_table(own / "attributes.csv", [header, *rows[::-1]])
+    write_table(own / "attributes.csv", [[*row[1:], row[0]] for row in (header, *rows[::-1])])
+    path = own / "attributes.csv"
+    path.write_text(unicodedata.normalize("NFD", path.read_text("utf-8")), "utf-8")
     for path in (own / "labels.txt", own / "unseen.txt"):
         path.write_text(unicodedata.normalize("NFD", path.read_text("utf-8").upper()), "utf-8")
     assert read(own).fingerprint == expected
@@ -155,6 +157,7 @@ def test_attributes_survive_a_round_trip(tmp_path_factory, values, names, delimi
         ("attributes.csv", "0.5488", '"1,234"', "both . and ,"),
         ("attributes.csv", "crow", " EAGLE", "one class twice: 'EAGLE' and 'eagle'"),
         ("attributes.csv", "class,beak,wing,tail,song\n", "", "first row must be a header"),
+        ("attributes.csv", "lark", "Total", "line 13 looks like a row of totals"),
         ("attributes.csv", "crow", "", "line 5 has no class name"),
         ("features.csv", str(FEATURES[0, 0]), "n/a", "features.csv, line 2, column 1 is 'n/a'"),
         ("features.csv", str(FEATURES[0, 0]), "1e99", "not a finite number"),

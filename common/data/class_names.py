@@ -7,9 +7,14 @@ from collections.abc import Sequence
 from common.errors import UserError
 
 
+def tidy(name: str) -> str:
+    """A name as it is shown: single spaces, and one encoding of each accent."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def normalise(name: str) -> str:
     """Letter case, spacing and the encoding of accents do not tell classes apart."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return tidy(name).casefold()
 
 
 def _as_number(name: str) -> float | None:

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,15 +76,15 @@ class Table:
             except csv.Error as error:
                 raise UserError(f"{self.path}, line {reader.line_num}: {error}") from None
 
-    def numbers(self, row: Row, start: int, width: int) -> np.ndarray:
-        """The cells from column `start` of a row that should have `width` cells."""
+    def numbers(self, row: Row, columns: Sequence[int], width: int) -> np.ndarray:
+        """The given columns of a row that should have `width` cells."""
         place = f"{self.path}, line {row.line}"
         if len(row.cells) != width:
             raise UserError(
                 f"{place} has {len(row.cells)} filled cells, not {width}: "
                 "a value is empty, missing or extra"
             )
-        cells = row.cells[start:]
+        cells = [row.cells[column] for column in columns]
         joined = "\0".join(cells)
         if self.delimiter != "," or "," in joined:
             self._watch_decimal_marks(cells, joined, place)
@@ -98,7 +98,7 @@ class Table:
         if not good.all():
             column = int(good.argmin())
             what = f"is {cells[column]!r}, not a finite number" if cells[column] else "is empty"
-            raise UserError(f"{place}, column {start + column + 1} {what}")
+            raise UserError(f"{place}, column {columns[column] + 1} {what}")
         return values
 
     def _watch_decimal_marks(self, cells: list[str], joined: str, place: str) -> None:

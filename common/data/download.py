@@ -27,7 +27,7 @@ def fetch_xlsa17(url: str, root: Path, datasets: tuple[str, ...]) -> None:
             target.parent.mkdir(exist_ok=True)
             (staging / "data").rename(target)
         except (requests.RequestException, zipfile.BadZipFile, zlib.error, EOFError) as error:
-            if isinstance(error, requests.HTTPError):
+            if isinstance(error, requests.HTTPError) and error.response is not None:
                 cause = f"HTTP {error.response.status_code}"
             elif isinstance(error, requests.RequestException):
                 cause = type(error).__name__

@@ -65,9 +65,9 @@ def read_labels(path: Path, classes: int) -> np.ndarray:
 def read_gazsl(folder: Path, name: str, split: str) -> Dataset:
     layout, hard = LAYOUTS[name], split == "SCE"
     splits = MatFile(folder / layout.split_file.format("hard" if hard else "easy"))
-    parts = ("train", "test")
-    classes = len(np.unique(np.concatenate([splits.indices(f"{part}_cid") for part in parts])))
-    if len(both := np.intersect1d(*(splits.indices(f"{part}_cid") for part in parts))):
+    seen, unseen = splits.indices("train_cid"), splits.indices("test_cid")
+    classes = len(np.union1d(seen, unseen))
+    if len(both := np.intersect1d(seen, unseen)):
         raise UserError(f"{splits.path}: class {both[0] + 1} is both seen and unseen")
     semantics = MatFile(folder / layout.text_file).matrix(
         "PredicateMatrix", "class", classes, False
@@ -80,7 +80,7 @@ def read_gazsl(folder: Path, name: str, split: str) -> Dataset:
         features = MatFile(folder / f"pfc_feat_{part}{suffix}.mat")
         return Examples(features.matrix("pfc_feat", "image", len(local), False), class_ids[local])
 
-    train, test = map(read_part, parts)
+    train, test = read_part("train"), read_part("test")
     if train.features.shape[1] != test.features.shape[1]:
         raise UserError(
             f"{folder}: pfc_feat is {train.features.shape[1]} wide for training "

@@ -8,7 +8,7 @@ from common.data.class_names import ClassIndex, normalise
 from common.data.dataset import Dataset, Examples, checked_dataset
 from common.data.splits import held_out_rows
 from common.data.user_files import Attributes, read_attributes, read_class_list, read_features
-from common.errors import UserError
+from common.errors import UserError, note
 from common.training.randomness import Seed
 
 
@@ -54,4 +54,8 @@ def read_own_folder(folder: Path, seen_share: float) -> Dataset:
         )
     unseen_file = folder / "unseen.txt"
     unseen = read_class_list(unseen_file, index) if unseen_file.exists() else np.empty(0, np.int64)
+    # A misspelt class would otherwise become an unseen one without a word.
+    if len(absent := np.setdiff1d(np.arange(len(attributes.values)), labels)):
+        shown = ", ".join(attributes.class_names[label] for label in absent[:5])
+        note(f"Classes without examples, to be predicted only ({len(absent)}): {shown}")
     return own_dataset(str(folder), Examples(features, labels), attributes, unseen, seen_share)

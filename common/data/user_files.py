@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common.data.class_names import ClassIndex, normalise
+from common.data.class_names import ClassIndex, normalise, tidy
 from common.data.dataset import finite_matrix
 from common.data.delimited import DELIMITERS, Row, Table, is_number, split_line
 from common.errors import UserError, note, one_line
@@ -17,6 +17,7 @@ from common.limits import require_memory
 
 INDEX_HEADINGS = ("", "unnamed: 0", "index")
 NAME_HEADINGS = ("class", "classes", "class_name", "label", "labels", "name", "unseen")
+TOTAL_NAMES = ("total", "totals", "grand total", "sum")
 
 
 def read_features(path: Path) -> np.ndarray:
@@ -63,7 +64,9 @@ def _read_feature_table(path: Path) -> np.ndarray:
         header = None  # a title
     width = len((header or first).cells)
     start = int(header is not None and header.cells[0].lower() in INDEX_HEADINGS)
-    values = np.stack([table.numbers(row, start, width) for row in itertools.chain([first], rows)])
+    values = np.stack(
+        [table.numbers(row, range(start, width), width) for row in itertools.chain([first], rows)]
+    )
     table.require_unambiguous()
     if (
         not start
@@ -89,15 +92,22 @@ def read_attributes(path: Path) -> Attributes:
     rows = list(table.rows())
     start = _header_position(path, rows)
     header, body = rows[start], rows[start + 1 :]
-    name_column = int(_has_index_column(path, header, body))
-    values = np.stack([table.numbers(row, name_column + 1, len(header.cells)) for row in body])
+    headings = [cell.lower() for cell in header.cells]
+    named = [column for column, heading in enumerate(headings) if heading in NAME_HEADINGS]
+    name_column = named[0] if named else int(_has_index_column(path, header, body))
+    first = int(name_column > 0 and headings[0] in INDEX_HEADINGS)
+    columns = [column for column in range(first, len(headings)) if column != name_column]
+    if not columns:
+        raise UserError(f"{path} has class names but no attributes")
+    values = np.stack([table.numbers(row, columns, len(headings)) for row in body])
     table.require_unambiguous()
-    for row in body:
-        if not row.cells[name_column]:
-            raise UserError(f"{path}, line {row.line} has no class name")
-    names = [" ".join(row.cells[name_column].split()) for row in body]
+    names = [tidy(row.cells[name_column]) for row in body]
+    if not all(names):
+        raise UserError(f"{path}, line {body[names.index('')].line} has no class name")
+    if normalise(names[-1]) in TOTAL_NAMES:
+        raise UserError(f"{path}, line {body[-1].line} looks like a row of totals: delete it")
     ClassIndex(names, str(path))
-    return Attributes(names, header.cells[name_column + 1 :], values)
+    return Attributes(names, [header.cells[column] for column in columns], values)
 
 
 def _header_position(path: Path, rows: list[Row]) -> int:
@@ -124,7 +134,7 @@ def _has_index_column(path: Path, header: Row, body: list[Row]) -> bool:
     first, second = ([row.cells[column] for row in body] for column in (0, 1))
     if not all(cell.isdigit() for cell in first):
         return False
-    if header.cells[1].lower() in NAME_HEADINGS or not all(map(is_number, second)):
+    if not all(map(is_number, second)):
         return True
     if all(cell.isdigit() for cell in second) and len(set(second)) == len(second):
         raise UserError(

@@ -79,7 +79,7 @@ def draw_losses(path: Path, history: list[dict[str, Any]]) -> None:
             )
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         lines = {line.get_label(): line for line in figure.axes[0].lines}
-        figure.legend(lines.values(), lines, loc="outside upper center", ncols=2, frameon=False)
+        figure.legend(handles=[*lines.values()], loc="outside upper center", ncols=2, frameon=False)
         figure.supxlabel("epoch", size=7)
         _save(figure, path)
 
@@ -143,7 +143,16 @@ def draw_embeddings(path: Path, panels: Mapping[str, tuple[np.ndarray, Sequence[
         for position, (title, (points, names)) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(rows, 2, position, xticks=[], yticks=[])
             colours = np.unique(names, return_inverse=True)[1]
-            axes.scatter(*points.T, s=3, c=colours, cmap="tab10", vmin=0, vmax=10, linewidths=0)
+            axes.scatter(
+                points[:, 0],
+                points[:, 1],
+                s=3,
+                c=colours,
+                cmap="tab10",
+                vmin=0,
+                vmax=10,
+                linewidths=0,
+            )
             axes.set_title(title, size=7)
         figure.supxlabel("t-SNE of synthesized features; a colour for each unseen class", size=7)
         _save(figure, path)

@@ -34,8 +34,8 @@ class Adam:
 
     @property
     def state(self) -> list[tf.Variable]:
-        """What a checkpoint must hold. With beta1 = 0 the mean is never read."""
-        return [self._steps, *self._squares, *(self._means if self._betas[0] else [])]
+        """For checkpoints. Even with beta1 = 0, the op's rounding involves the mean."""
+        return [self._steps, *self._squares, *self._means]
 
     def apply(self, gradients: Sequence[tf.Tensor | None]) -> None:
         """Update each variable that has a gradient."""

@@ -1,0 +1,109 @@
+"""Whole runs: repeatable, blind to test rows, and able to learn."""
+
+import csv
+
+import numpy as np
+import pytest
+
+from common.errors import UserError
+from tests import samples
+from tests.helpers import TINY, run_here, scores
+from tests.samples import FEATURES
+
+
+@pytest.mark.parametrize(
+    ("method", "preset"), [("baae", "paper"), ("afrnet", "paper"), ("afrnet", "tuned")]
+)
+def test_one_test_sets_features_change_nothing_but_its_own_scores(xlsa, tmp_path, method, preset):
+    """What stays equal also shows that a seed repeats, to the last digit."""
+
+    def run_with_noise_in(name, rows):
+        noise = np.random.default_rng(0).normal(0, 100, FEATURES.shape)
+        samples.write_xlsa17(xlsa, features=np.where(rows[:, None], noise, FEATURES).T)
+        flags = (*TINY, f"--dataset={xlsa}", f"--preset={preset}", "--samples_per_class=5")
+        return run_here(method, tmp_path / name, *flags, "--noexport")
+
+    clean = run_with_noise_in("clean", np.zeros(len(FEATURES), bool))
+    for group, other, rows in (
+        ("seen", "unseen", samples.IS_TEST_SEEN),
+        ("unseen", "seen", samples.IS_UNSEEN),
+    ):
+        noisy = run_with_noise_in(group, rows)
+        assert noisy["curve"] != clean["curve"]
+        for section in ("gzsl", "gzsl_calibrated"):
+            assert noisy[section][other] == clean[section][other]
+        assert (noisy["validation"], noisy["choices"]) == (clean["validation"], clean["choices"])
+        assert group == "unseen" or noisy["zsl"] == clean["zsl"]
+        histories = {(tmp_path / name / "history.csv").read_text() for name in ("clean", group)}
+        assert len(histories) == 1
+
+
+def test_without_validation_one_fit_runs_for_the_given_epochs(xlsa, tmp_path):
+    flags = (*TINY, f"--dataset={xlsa}", "--novalidate", "--batch_size=50", "--classifier=svm")
+    first, second = (run_here("baae", tmp_path / seed, *flags, f"--seed={seed}") for seed in "01")
+    assert first["training"]["updates"] == 2 * 3
+    assert not first.keys() & {"validation", "gzsl_calibrated"}
+    assert scores(first) != scores(second)
+
+
+def test_the_length_is_the_probes_best_and_the_ceiling_is_reported(xlsa, tmp_path):
+    flags = (f"--dataset={xlsa}", "--epochs=30", "--patience=2", "--validation_folds=2")
+    results = run_here("baae", tmp_path / "run", *TINY, *flags, "--samples_per_class=3")
+    with (tmp_path / "run" / "history.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    best = []
+    for stage in ("validation-1", "validation-2"):
+        probes = [float(row["probe"]) for row in rows if row["stage"] == stage]
+        best.append(int(np.argmax(probes)) + 1)
+        assert len(probes) == best[-1] + 2
+    assert results["training"]["updates"] == round(np.mean(best)) * 9
+    assert results["choices"].keys() == {"epochs", "seen_offset"}
+    assert not results["validation"]["reached_ceiling"]
+    capped = run_here("baae", tmp_path / "capped", *TINY, f"--dataset={xlsa}", "--epochs=1")
+    assert capped["validation"]["reached_ceiling"]
+
+
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("baae", ["--preset=tuned", "--epochs=4"]),
+        (
+            "afrnet",
+            ["--hidden_size=64", "--critic_hidden_size=64", "--epochs=1", "--selection=none"],
+        ),
+    ],
+)
+def test_digits_is_learned_far_above_chance(tmp_path, method, flags):
+    results = run_here(method, tmp_path / "run", *flags, "--novalidate", "--noexport")
+    assert results["zsl"]["top1"] > 80
+
+
+@pytest.mark.parametrize("method", ["baae", "afrnet"])
+def test_text_benchmarks_have_no_generalized_score(tmp_path, method):
+    samples.write_cub_text(tmp_path, np.random.default_rng(0).random((12, 300)))
+    flags = ("--dataset=CUB", "--split=SCE", f"--data_dir={tmp_path}", "--novalidate")
+    results = run_here(method, tmp_path / "run", *TINY, *flags)
+    assert results["per_class"]["zsl"].keys() == {"3", "12"}
+    assert not results.keys() & {"gzsl", "gzsl_calibrated"}
+
+
+@pytest.mark.parametrize(("method", "preset"), [("baae", "tuned"), ("afrnet", "paper")])
+def test_constant_features_one_example_classes_and_a_short_batch(tmp_path, method, preset):
+    folder = samples.write_own(tmp_path / "data", keep=slice(14))
+    np.save(folder / "features.npy", np.hstack([FEATURES[:14], np.ones((14, 2))]))
+    results = run_here(method, tmp_path / "run", *TINY, f"--dataset={folder}", f"--preset={preset}")
+    assert results["data"]["train_rows"] == 10
+    assert len(results["per_class"]["zsl"]) == 3
+
+
+def test_too_few_classes_to_validate_leave_no_folder(tmp_path):
+    folder = samples.write_own(tmp_path / "data", keep=samples.LABELS < 5)
+    with pytest.raises(UserError, match=r"3 seen classes are too few .* --novalidate"):
+        run_here("baae", tmp_path / "run", f"--dataset={folder}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_diverging_loss_stops_the_run(own, tmp_path):
+    with pytest.raises(UserError, match="loss turned NaN or infinite at update"):
+        run_here("baae", tmp_path / "run", *TINY, f"--dataset={own}", "--learning_rate=1e30")
+    assert not (tmp_path / "run" / "results.json").exists()
