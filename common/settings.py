@@ -77,7 +77,7 @@ class ProtocolSettings(Group):
     search_folds: int = setting(3, "folds for searches before training", at_least=1, at_most=100)
     validation_class_share: float = setting(0.2, "seen classes held out", above=0, below=1)
     validation_row_share: float = setting(0.2, "other classes' rows held out", above=0, below=1)
-    patience: int = setting(5, "epochs without a gain that end a validation pass", at_least=1)
+    patience: int = setting(10, "epochs without a gain that end a validation pass", at_least=1)
 
 
 @dataclass(frozen=True)

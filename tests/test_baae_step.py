@@ -125,3 +125,14 @@ def test_released_weights_are_the_bias_corrected_average():
         history.append(weights_of(model.encoder)[0])
     expected = np.average(history, axis=0, weights=[1, 2, 4])
     np.testing.assert_allclose(model.released.get_weights()[0], expected, atol=1e-6)
+
+
+def test_keras_fit_drives_the_same_step():
+    by_hand, by_keras = build(), build()
+    for _ in range(2):
+        by_hand.train_step(BATCH)
+    by_keras.compile()
+    by_keras.fit(tf.data.Dataset.from_tensors(BATCH), epochs=2, verbose=0, shuffle=False)
+    np.testing.assert_allclose(
+        weights_of(by_keras.encoder)[0], weights_of(by_hand.encoder)[0], atol=1e-6
+    )

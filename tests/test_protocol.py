@@ -103,7 +103,16 @@ def test_too_few_classes_to_validate_leave_no_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_diverging_loss_stops_the_run(own, tmp_path):
-    with pytest.raises(UserError, match="loss turned NaN or infinite at update"):
-        run_here("baae", tmp_path / "run", *TINY, f"--dataset={own}", "--learning_rate=1e30")
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "loss turned NaN or infinite at update"),
+        (["--batch_size=200", "--visual_adversarial_weight=0", "--learning_rate=1e16"], "NaN"),
+    ],
+)
+def test_divergence_stops_the_run(own, tmp_path, flags, message):
+    with pytest.raises(UserError, match=message):
+        run_here(
+            "baae", tmp_path / "run", *TINY, f"--dataset={own}", "--learning_rate=1e30", *flags
+        )
     assert not (tmp_path / "run" / "results.json").exists()

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from common.data.dataset import Examples, blocks
+from common.errors import UserError
 from common.training.randomness import Seed
 
 VARIANCE_CLASSES, VARIANCE_SAMPLES = 50, 16
@@ -30,6 +31,11 @@ def synthesize(
             for each in generator.inputs[1:]
         ]
         rows[block] = generator([given, *noise] if noise else given)
+        # The last update can diverge after its loss was found finite.
+        if not np.isfinite(rows[block]).all():
+            raise UserError(
+                "the generator's output is NaN or infinite; try a lower --learning_rate"
+            )
     return Examples(rows, labels)
 
 
