@@ -24,7 +24,7 @@ class Stepper:
         seed: Seed,
         jit_compile: bool,
     ) -> None:
-        self._features = tf.identity(data[0])
+        self._features = tf.constant(data[0])
         self._labels = tf.constant(data[1], tf.int64)
         self._rows_per_step, self._seed = rows_per_step, seed
 
