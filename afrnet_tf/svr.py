@@ -64,8 +64,11 @@ def fit_svr(
 def choose_svr(folds: Folds, settings: P) -> P:
     """The settings with the smallest error on the held-out classes' means."""
     width = folds.train.semantics.shape[1]
-    width = min(width, settings.semantic_components or width)
-    grid = GRID | {"svr_components": (width, *(size for size in PCA_SIZES if size < width))}
+    sizes = (width, *(size for size in PCA_SIZES if size < width))
+    if 0 < settings.semantic_components < width:
+        # The paper has one PCA, and gives its size for text.
+        sizes = (settings.semantic_components,)
+    grid = GRID | {"svr_components": sizes}
     if all(getattr(settings, name) is not None for name in grid):
         return settings
 

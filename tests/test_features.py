@@ -9,14 +9,15 @@ from sklearn.svm import SVR
 from afrnet_tf.config import PrototypeSettings
 from afrnet_tf.prototypes import fit_prototypes
 from afrnet_tf.selection import select_dimensions
-from afrnet_tf.svr import fit_svr
+from afrnet_tf.svr import choose_svr, fit_svr
 from common.data.dataset import TrainingSet
+from common.data.splits import Folds
 from common.experiments.eszsl import Problem
 from common.features import scaling, steps
 from common.features.kernel_ridge import fit_kernel_ridge
 from common.features.search import coordinate_search
 from common.features.semantics import pca, rbf_kernel
-from common.settings import EszslSettings, FitSettings
+from common.settings import EszslSettings, FitSettings, ProtocolSettings
 from tests.samples import FEATURES, IS_TRAIN, LABELS, SEMANTICS
 
 TRAIN = TrainingSet(FEATURES[IS_TRAIN], LABELS[IS_TRAIN], SEMANTICS)
@@ -36,6 +37,18 @@ def test_svr_stage_equals_plain_fits_of_each_dimension():
     ]
     predicted = fit_svr(SEMANTICS, TRAIN.seen, MEANS, SVR_SETTINGS)(SEMANTICS)
     np.testing.assert_allclose(predicted, np.transpose(expected), atol=0.01)
+
+
+def test_a_given_pca_size_is_not_reduced_again(monkeypatch):
+    """Only the first principal axis matters here, so a search prefers it alone."""
+    monkeypatch.setattr("afrnet_tf.svr.PCA_SIZES", (1,))
+    semantics = np.random.default_rng(0).normal(size=(30, 12)).astype(np.float32)
+    semantics[:, 0] *= 4
+    labels = np.arange(30)
+    train = TrainingSet(np.sin(pca(semantics, 1)(semantics) / 2), labels, semantics)
+    folds = Folds(train, ProtocolSettings(), 2)
+    assert choose_svr(folds, PrototypeSettings()).svr_components == 1
+    assert choose_svr(folds, PrototypeSettings(semantic_components=8)).svr_components == 8
 
 
 def test_selection_by_absolute_and_by_relative_error():
