@@ -11,12 +11,14 @@ from common.methods import METHODS
 from tests.helpers import ROOT
 
 
-def test_defaults_are_the_papers():
-    baae = presets.resolve("baae", []).values()
+@pytest.mark.parametrize("data", ["AWA1", "AWA2", "APY", "SUN", "CUB --split=SCS"])
+def test_defaults_are_the_papers(data):
+    arguments = f"--dataset={data}".split()
+    baae = presets.resolve("baae", arguments).values()
     assert (baae["hidden_size"], baae["critic_hidden_size"], baae["batch_size"]) == (1024, 64, 48)
     assert (baae["classification_weight"], baae["regulariser_weight"]) == (0.01, 0.001)
     assert (baae["learning_rate"], baae["init_stddev"], baae["classifier"]) == (1e-4, 0.01, "nn")
-    afrnet = presets.resolve("afrnet", []).values()
+    afrnet = presets.resolve("afrnet", arguments).values()
     assert (afrnet["hidden_size"], afrnet["critic_steps"], afrnet["batch_size"]) == (4096, 5, 64)
     assert (afrnet["selection"], afrnet["classifier"]) == ("absolute", "softmax")
 
