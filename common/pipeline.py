@@ -226,14 +226,15 @@ class Pipeline:
             count, seed = scoring.samples_per_class or 1, self._seed.child("synthesis", name)
             return synthesize(trained.generator, train.semantics, classes, count, seed)
 
-        seen = None
+        stand_ins = synthesized("unseen", train.unseen)
         if over_all and scoring.seen_features == "real":
-            seen = transformed(trained.transform, train)
+            stand_ins = transformed(trained.transform, train).followed_by(stand_ins)
         elif over_all:
-            seen = synthesized("seen", train.seen)
-        stand_ins = (seen, synthesized("unseen", train.unseen))
+            stand_ins = synthesized("seen", train.seen).followed_by(stand_ins)
         seed = self._seed.child("classifier")
-        return build_predictor(trained.transform, stand_ins, class_names, scoring, seed)
+        return build_predictor(
+            trained.transform, stand_ins, train.unseen, class_names, scoring, seed
+        )
 
 
 def _mean_sections(outcomes: list[Outcome], offset: float | None) -> dict[str, Any]:

@@ -17,16 +17,19 @@ SCORE_CELLS_PER_BLOCK = 2**24
 
 def build_predictor(
     transform: keras.Model,
-    stand_ins: tuple[Examples | None, Examples],
+    stand_ins: Examples,
+    unseen_classes: np.ndarray,
     class_names: Sequence[str],
     settings: ScoringSettings,
     seed: Seed,
 ) -> keras.Model:
-    """Fit the classifiers on transformed rows that stand for the (seen, unseen) classes.
+    """Fit the classifiers on transformed rows that stand for the classes, seen ones first.
 
     The outputs are `unseen` and `unseen_class`, and with seen rows `all` and `all_class`.
     """
-    seen, unseen = stand_ins
+    is_seen = ~np.isin(stand_ins.labels, unseen_classes)
+    # A view, not a copy: synthesized rows can outweigh the data.
+    unseen = stand_ins.take(slice(int(is_seen.sum()), None))
     inputs = keras.Input(transform.input_shape[1:], name="features")
     rows = transform(inputs)
 
@@ -43,13 +46,10 @@ def build_predictor(
 
     scores = class_scores(rows, unseen, settings, seed.child("unseen"))
     outputs = outputs_of("unseen", scores, [class_names[each] for each in np.unique(unseen.labels)])
-    if seen is not None:
-        both = Examples(
-            np.concatenate([seen.features, unseen.features]),
-            np.concatenate([seen.labels, unseen.labels]),
-        )
-        scores = class_scores(rows, both, settings, seed.child("all"))
-        offsets = -(settings.seen_offset or 0.0) * np.isin(np.arange(len(class_names)), seen.labels)
+    if is_seen.any():
+        scores = class_scores(rows, stand_ins, settings, seed.child("all"))
+        seen_columns = np.isin(np.arange(len(class_names)), stand_ins.labels[is_seen])
+        offsets = -(settings.seen_offset or 0.0) * seen_columns
         outputs |= outputs_of(
             "all", Rescale(np.ones(()), offsets).layers(scores), list(class_names)
         )

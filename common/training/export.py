@@ -109,7 +109,8 @@ class Export:
         )
         predictor = build_predictor(
             self.predictor.get_layer("transform"),
-            (seen_rows, unseen_rows),
+            seen_rows.followed_by(unseen_rows),
+            unseen,
             [*old, *(names[row] for row in new)],
             scoring,
             seed.child("classifier"),
