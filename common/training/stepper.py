@@ -5,11 +5,20 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from common.data.dataset import blocks
 from common.training.randomness import Seed, batch_rows
 
 MAX_STEPS_PER_CALL = 128
 
 Step = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
+
+
+def _on_device(rows: np.ndarray) -> tf.Tensor:
+    """Filled in blocks, because tf.constant holds two copies of its array while it converts."""
+    tensor, numbers = tf.zeros(rows.shape, rows.dtype), np.arange(len(rows), dtype=np.int32)
+    for block in blocks(len(rows)):
+        tensor = tf.raw_ops.InplaceUpdate(x=tensor, i=numbers[block], v=rows[block])
+    return tensor
 
 
 class Stepper:
@@ -24,7 +33,7 @@ class Stepper:
         seed: Seed,
         jit_compile: bool,
     ) -> None:
-        self._features = tf.constant(data[0])
+        self._features = _on_device(data[0])
         self._labels = tf.constant(data[1], tf.int64)
         self._rows_per_step, self._seed = rows_per_step, seed
 
