@@ -23,7 +23,7 @@ def check_run(settings: RunSettings, train: TrainingSet) -> None:
     rows, width = train.features.shape
     classes, attributes = train.semantics.shape
     fit, scoring = settings.fit, settings.scoring
-    # Rows that a classifier is fitted on exist in up to three copies.
+    # A nearest-neighbour classifier holds its rows in up to three copies.
     row = 3 * FLOAT * (min(width, classes) if fit.scaling == "whiten" and fit.class_span else width)
     synthesized = classes if scoring.seen_features == "synthesized" else len(train.unseen)
     batch = scoring.classifier_batch_size

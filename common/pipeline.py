@@ -23,7 +23,7 @@ from common.evaluation.calibration import best_offset
 from common.evaluation.metrics import nearest_prototype_accuracy
 from common.evaluation.predictor import build_predictor
 from common.evaluation.scoring import Outcome, evaluate
-from common.evaluation.synthesis import synthesize, transformed, variance_ratio
+from common.evaluation.synthesis import stand_ins, synthesize, variance_ratio
 from common.presets import as_flags
 from common.settings import FitSettings, GanSettings, RunSettings, ScoringSettings
 from common.training.checkpoints import Stage, Trained
@@ -222,19 +222,17 @@ class Pipeline:
         scoring: ScoringSettings,
         over_all: bool = True,
     ) -> keras.Model:
-        def synthesized(name: str, classes: np.ndarray) -> Examples:
-            count, seed = scoring.samples_per_class or 1, self._seed.child("synthesis", name)
-            return synthesize(trained.generator, train.semantics, classes, count, seed)
-
-        stand_ins = synthesized("unseen", train.unseen)
-        if over_all and scoring.seen_features == "real":
-            stand_ins = transformed(trained.transform, train).followed_by(stand_ins)
-        elif over_all:
-            stand_ins = synthesized("seen", train.seen).followed_by(stand_ins)
-        seed = self._seed.child("classifier")
-        return build_predictor(
-            trained.transform, stand_ins, train.unseen, class_names, scoring, seed
+        real = (trained.transform, train) if over_all and scoring.seen_features == "real" else None
+        rows = stand_ins(
+            trained.generator,
+            train.semantics,
+            real or (train.seen if over_all else train.seen[:0]),
+            train.unseen,
+            scoring.samples_per_class or 1,
+            self._seed.child("synthesis"),
         )
+        seed = self._seed.child("classifier")
+        return build_predictor(trained.transform, rows, train.unseen, class_names, scoring, seed)
 
 
 def _mean_sections(outcomes: list[Outcome], offset: float | None) -> dict[str, Any]:

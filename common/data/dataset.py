@@ -26,12 +26,6 @@ class Examples:
     def take(self, rows: np.ndarray | slice) -> "Examples":
         return Examples(self.features[rows], self.labels[rows])
 
-    def followed_by(self, other: "Examples") -> "Examples":
-        return Examples(
-            np.concatenate([self.features, other.features]),
-            np.concatenate([self.labels, other.labels]),
-        )
-
     def class_means(self) -> np.ndarray:
         """One row for each class that has examples, in ascending order of label."""
         order = np.argsort(self.labels, kind="stable")

@@ -16,6 +16,8 @@ from common.training.networks import Linear
 from common.training.randomness import Seed
 from common.training.stepper import MAX_STEPS_PER_CALL, Stepper
 
+ROWS_PER_CALL = 2048
+
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
@@ -65,8 +67,9 @@ def _fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Af
     size = settings.classifier_batch_size
     updates = settings.classifier_epochs * math.ceil(rows / size)
     updates = min(updates, settings.classifier_max_updates or updates)
-    stepper = Stepper(step, ("loss",), (examples.features, examples.labels), size, seed, False)
-    for block in blocks(updates, MAX_STEPS_PER_CALL):
+    data = (examples.features, examples.labels)
+    stepper = Stepper(step, ("loss",), data, size, seed, jit_compile=False, streamed=True)
+    for block in blocks(updates, min(math.ceil(ROWS_PER_CALL / size), MAX_STEPS_PER_CALL)):
         if not np.isfinite(stepper.run(block.start, min(block.stop, updates) - block.start)).all():
             raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
     return Affine(*layer.get_weights())

@@ -10,19 +10,30 @@ from common.training.randomness import Seed
 VARIANCE_CLASSES, VARIANCE_SAMPLES = 50, 16
 
 
-def transformed(transform: keras.Model, examples: Examples) -> Examples:
-    rows = np.empty((len(examples.labels), transform.output_shape[1]), np.float32)
+def _empty_rows(count: int, model: keras.Model) -> np.ndarray:
+    return np.empty((count, model.output_shape[1]), np.float32)
+
+
+def transformed(
+    transform: keras.Model, examples: Examples, out: np.ndarray | None = None
+) -> Examples:
+    rows = _empty_rows(len(examples.labels), transform) if out is None else out
     for block in blocks(len(rows)):
         rows[block] = transform(examples.features[block])
     return Examples(rows, examples.labels)
 
 
 def synthesize(
-    generator: keras.Model, semantics: np.ndarray, classes: np.ndarray, count: int, seed: Seed
+    generator: keras.Model,
+    semantics: np.ndarray,
+    classes: np.ndarray,
+    count: int,
+    seed: Seed,
+    out: np.ndarray | None = None,
 ) -> Examples:
     """`count` rows for each of `classes`. A baseline's generator has no noise input."""
     labels = np.repeat(classes, count)
-    rows = np.empty((len(labels), generator.output_shape[1]), np.float32)
+    rows = _empty_rows(len(labels), generator) if out is None else out
     random = seed.numpy()
     for block in blocks(len(labels)):
         given = semantics[labels[block]]
@@ -37,6 +48,28 @@ def synthesize(
                 "the generator's output is NaN or infinite; try a lower --learning_rate"
             )
     return Examples(rows, labels)
+
+
+def stand_ins(
+    generator: keras.Model,
+    semantics: np.ndarray,
+    seen: np.ndarray | tuple[keras.Model, Examples],
+    unseen: np.ndarray,
+    count: int,
+    seed: Seed,
+) -> Examples:
+    """The seen classes' rows, then the unseen classes', made in one array to save a copy.
+
+    `seen` is the classes to synthesize, or a transform and the real rows to put through it.
+    """
+    cut = len(seen[1].labels) if isinstance(seen, tuple) else len(seen) * count
+    rows = _empty_rows(cut + len(unseen) * count, generator)
+    if isinstance(seen, tuple):
+        first = transformed(*seen, rows[:cut])
+    else:
+        first = synthesize(generator, semantics, seen, count, seed.child("seen"), rows[:cut])
+    second = synthesize(generator, semantics, unseen, count, seed.child("unseen"), rows[cut:])
+    return Examples(rows, np.concatenate([first.labels, second.labels]))
 
 
 def within_class_variance(examples: Examples) -> float:

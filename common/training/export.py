@@ -11,7 +11,7 @@ from common.data.class_names import normalise
 from common.data.user_files import Attributes
 from common.errors import UserError
 from common.evaluation.predictor import build_predictor, class_names_of, score_blocks
-from common.evaluation.synthesis import synthesize
+from common.evaluation.synthesis import stand_ins
 from common.files import write_json
 from common.settings import ScoringSettings
 from common.training.randomness import Seed
@@ -103,13 +103,9 @@ class Export:
             self.scoring, seen_features="synthesized", samples_per_class=count, seen_offset=offset
         )
         seed = Seed(self.seed)
-        seen_rows, unseen_rows = (
-            synthesize(self.generator, everything, classes, count, seed.child("synthesis", name))
-            for name, classes in (("seen", seen), ("unseen", unseen))
-        )
         predictor = build_predictor(
             self.predictor.get_layer("transform"),
-            seen_rows.followed_by(unseen_rows),
+            stand_ins(self.generator, everything, seen, unseen, count, seed.child("synthesis")),
             unseen,
             [*old, *(names[row] for row in new)],
             scoring,

@@ -1,4 +1,4 @@
-"""Many training steps in one compiled call, on data that stays on the device."""
+"""Many training steps in one compiled call."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,10 @@ def _on_device(rows: np.ndarray) -> tf.Tensor:
 
 
 class Stepper:
-    """Feeds `step` with (features, labels) batches and collects the losses that it names."""
+    """Feeds `step` with (features, labels) batches and collects the losses that it names.
+
+    If `streamed`, only each call's rows go to the device, which saves a copy of the data.
+    """
 
     def __init__(
         self,
@@ -32,9 +35,11 @@ class Stepper:
         rows_per_step: int,
         seed: Seed,
         jit_compile: bool,
+        streamed: bool = False,
     ) -> None:
-        self._features = _on_device(data[0])
-        self._labels = tf.constant(data[1], tf.int64)
+        self._features = data[0] if streamed else _on_device(data[0])
+        self._labels = data[1].astype(np.int64) if streamed else tf.constant(data[1], tf.int64)
+        self._streamed = streamed
         self._rows_per_step, self._seed = rows_per_step, seed
 
         def steps(
@@ -58,5 +63,10 @@ class Stepper:
         if count:
             size = self._rows_per_step
             rows[:count] = batch_rows(self._seed, len(self._labels), size, first_step, count)
-        log = self.compiled(self._features, self._labels, tf.constant(rows), tf.constant(count))
+        features, labels = self._features, self._labels
+        if self._streamed:
+            used = rows[:count].ravel()
+            features, labels = tf.constant(features[used]), tf.constant(labels[used])
+            rows = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
+        log = self.compiled(features, labels, tf.constant(rows), tf.constant(count))
         return log.numpy()[:count]

@@ -1,0 +1,22 @@
+"""The batches that a compiled call feeds to its steps."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from common.training.randomness import Seed
+from common.training.stepper import Stepper
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_each_step_gets_its_own_rows_and_their_labels(streamed):
+    labels = np.arange(2500)
+    features = np.outer(labels, [1, 2]).astype(np.float32)
+
+    def step(batch):
+        return {"x": tf.reduce_sum(batch[0]), "y": tf.cast(tf.reduce_sum(batch[1]), tf.float32)}
+
+    stepper = Stepper(step, ("x", "y"), (features, labels), 500, Seed(0), False, streamed)
+    sums = np.concatenate([stepper.run(0, 3), stepper.run(3, 2)])
+    np.testing.assert_array_equal(sums[:, 0], 3 * sums[:, 1])
+    assert sums[:, 1].sum() == 2499 * 2500 / 2
