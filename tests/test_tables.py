@@ -31,6 +31,12 @@ def test_seeds_are_averaged_and_only_flags_that_vary_get_a_column():
     assert "63.0 ± 3.6" in tables.render(tables.gather(runs, ["T"]), "markdown")
 
 
+def test_data_that_reads_no_xlsa17_file_is_not_labelled_with_one():
+    runs = [run_of(1), run_of(2, "--image_embedding=vgg"), run_of(3, "--dataset=DIGITS")]
+    rows = tables.gather([*runs, run_of(4, "--dataset=CUB", "--split=SCS")], ["T"])
+    assert [row["image_embedding"] for row in rows] == ["res101", "vgg", None, None]
+
+
 def test_runs_on_different_data_are_not_averaged():
     rows = tables.gather([run_of(1), run_of(2, "--seed=1", fingerprint="b")], ["T"])
     assert [(row["data"], row["n"]) for row in rows] == [("a", 1), ("b", 1)]

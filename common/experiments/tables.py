@@ -26,6 +26,7 @@ Row = dict[str, Any]
 NOT_COLUMNS = ("dataset", "seed", "export", *presets.INCIDENTAL)
 # These choose presets. What a preset sets needs no column of its own.
 PRESET_CHOOSERS = ("dataset", "split", "preset", "prototypes_only")
+XLSA17_FILES = ("image_embedding", "class_embedding")
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,18 @@ def _preset_values(method: str, flags: tuple[str, ...]) -> dict[str, Any]:
     return presets.resolve(method, flags).values()
 
 
+def _applicable_values(run: Run) -> dict[str, Any]:
+    """The text benchmarks and DIGITS read no xlsa17 files, so "res101" would mislabel them."""
+    data = run.settings.data
+    unread = XLSA17_FILES if data.split != "PS" or data.dataset == "DIGITS" else ()
+    return {name: value for name, value in run.settings.values().items() if name not in unread}
+
+
 def _varying_flags(runs: Sequence[Run]) -> list[str]:
     seen_values: dict[str, set[Any]] = defaultdict(set)
     set_by_hand = set(PRESET_CHOOSERS)
     for run in runs:
-        values = run.settings.values()
+        values = _applicable_values(run)
         choosers = presets.as_flags(
             {name: values[name] for name in PRESET_CHOOSERS if name in values}
         )
@@ -105,7 +113,7 @@ def gather(
     rows = []
     for (_, fingerprint), by_seed in groups.items():
         first = next(iter(by_seed.values()))
-        values = first.settings.values()
+        values = _applicable_values(first)
         row: Row = {"method": first.settings.method, "dataset": _dataset_name(first)}
         row |= {name: _flag_cell(values[name]) if name in values else None for name in flags}
         row["data"] = fingerprint[:8] if len(set(with_data)) < len(with_data) else None
