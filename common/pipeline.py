@@ -222,14 +222,15 @@ class Pipeline:
         scoring: ScoringSettings,
         over_all: bool = True,
     ) -> keras.Model:
-        real = (trained.transform, train) if over_all and scoring.seen_features == "real" else None
+        uses_real = over_all and scoring.seen_features == "real"
         rows = stand_ins(
             trained.generator,
             train.semantics,
-            real or (train.seen if over_all else train.seen[:0]),
+            train.seen if over_all else train.seen[:0],
             train.unseen,
             scoring.samples_per_class or 1,
             self._seed.child("synthesis"),
+            real_seen=(trained.transform, train) if uses_real else None,
         )
         seed = self._seed.child("classifier")
         return build_predictor(trained.transform, rows, train.unseen, class_names, scoring, seed)

@@ -53,19 +53,20 @@ def synthesize(
 def stand_ins(
     generator: keras.Model,
     semantics: np.ndarray,
-    seen: np.ndarray | tuple[keras.Model, Examples],
+    seen: np.ndarray,
     unseen: np.ndarray,
     count: int,
     seed: Seed,
+    real_seen: tuple[keras.Model, Examples] | None = None,
 ) -> Examples:
     """The seen classes' rows, then the unseen classes', made in one array to save a copy.
 
-    `seen` is the classes to synthesize, or a transform and the real rows to put through it.
+    `real_seen` is a transform and the real rows to put through it, in place of synthesized ones.
     """
-    cut = len(seen[1].labels) if isinstance(seen, tuple) else len(seen) * count
+    cut = len(real_seen[1].labels) if real_seen else len(seen) * count
     rows = _empty_rows(cut + len(unseen) * count, generator)
-    if isinstance(seen, tuple):
-        first = transformed(*seen, rows[:cut])
+    if real_seen:
+        first = transformed(*real_seen, rows[:cut])
     else:
         first = synthesize(generator, semantics, seen, count, seed.child("seen"), rows[:cut])
     second = synthesize(generator, semantics, unseen, count, seed.child("unseen"), rows[cut:])
