@@ -20,3 +20,4 @@ def test_each_step_gets_its_own_rows_and_their_labels(streamed):
     sums = np.concatenate([stepper.run(0, 3), stepper.run(3, 2)])
     np.testing.assert_array_equal(sums[:, 0], 3 * sums[:, 1])
     assert sums[:, 1].sum() == 2499 * 2500 / 2
+    assert stepper.compiled.experimental_get_tracing_count() == 1

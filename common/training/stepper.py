@@ -55,7 +55,15 @@ class Stepper:
             # The count is a tensor and the rows are padded, so XLA compiles once.
             return tf.while_loop(lambda i, _: i < count, body, start, parallel_iterations=1)[1]
 
-        self.compiled = tf.function(steps, jit_compile=jit_compile, autograph=False)
+        # A streamed call brings as many rows as it uses, and a new number must not trace again.
+        held = None if streamed else len(data[1])
+        signature = (
+            tf.TensorSpec((held, data[0].shape[1]), data[0].dtype),
+            tf.TensorSpec((held,), tf.int64),
+            tf.TensorSpec((MAX_STEPS_PER_CALL, rows_per_step), tf.int32),
+            tf.TensorSpec((), tf.int32),
+        )
+        self.compiled = tf.function(steps, signature, jit_compile=jit_compile, autograph=False)
 
     def run(self, first_step: int, count: int) -> np.ndarray:
         """Take up to MAX_STEPS_PER_CALL steps, and return each one's losses. 0 only compiles."""
