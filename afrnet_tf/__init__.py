@@ -1,17 +1,16 @@
 """AFRNet: adversarial feature residuals for zero-shot learning."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from common import lazy
 
 if TYPE_CHECKING:
     from afrnet_tf.estimator import AFRNetClassifier
+    from afrnet_tf.method import build_model
 
-__all__ = ["AFRNetClassifier"]
+__all__ = ["AFRNetClassifier", "build_model"]
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that the command's --help does not wait for scikit-learn.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from afrnet_tf import estimator
-
-    return getattr(estimator, name)
+__getattr__ = lazy.attributes(
+    __name__, {"AFRNetClassifier": "afrnet_tf.estimator", "build_model": "afrnet_tf.method"}
+)
+lazy.loadable_by_keras("afrnet_tf.model", "AFRNet")

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
-from common.settings import FitSettings, GanSettings, setting
+from common.settings import FitSettings, GanSettings, Values, setting
+
+
+def _with_svr(values: Values) -> bool:
+    return values["prototypes"] == "svr"
 
 
 @dataclass(frozen=True)
@@ -10,15 +14,23 @@ class PrototypeSettings(FitSettings):
     """Prototypes and feature selection"""
 
     prototypes: str = setting("svr", "the regression of Eq. 1", ("svr", "kernel_ridge"))
-    svr_c: float | None = setting(None, "SVR: penalty C", above=0)
-    svr_epsilon: float | None = setting(None, "SVR: margin", at_least=0)
-    svr_gamma: float | None = setting(None, "SVR: RBF width", above=0)
-    svr_components: int | None = setting(None, "SVR: PCA size of the semantics", at_least=1)
+    svr_c: float | None = setting(None, "SVR: penalty C", used_if=_with_svr, above=0)
+    svr_epsilon: float | None = setting(None, "SVR: margin", used_if=_with_svr, at_least=0)
+    svr_gamma: float | None = setting(None, "SVR: RBF width", used_if=_with_svr, above=0)
+    svr_components: int | None = setting(
+        None, "SVR: PCA size of the semantics", used_if=_with_svr, at_least=1
+    )
     selection: str | None = setting(
         "absolute", "the error that ranks dimensions; absolute is Eq. 2",
         ("absolute", "relative", "held_out", "none"),
     )  # fmt: skip
-    selection_share: float = setting(0.5, "share of the dimensions to keep", above=0, at_most=1)
+    selection_share: float = setting(
+        0.5,
+        "share of the dimensions to keep",
+        used_if=lambda values: values["selection"] != "none",
+        above=0,
+        at_most=1,
+    )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,6 @@ from common.estimator import ZeroShotClassifier
 
 
 class AFRNetClassifier(ZeroShotClassifier):
-    """AFRNet with scikit-learn's conventions. Any flag can be given as a keyword."""
+    """AFRNet with scikit-learn's conventions."""
 
     method = "afrnet"

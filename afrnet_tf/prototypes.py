@@ -11,10 +11,10 @@ from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
 from common.evaluation.metrics import nearest_prototype_accuracy
 from common.features.kernel_ridge import fit_kernel_ridge
-from common.features.scaling import fit_scaling, normalisation
-from common.features.search import choose_feature_space, coordinate_search
+from common.features.scaling import fit_normalisation, fit_scaling
 from common.features.semantics import fit_semantic_transform
 from common.features.steps import Chain, Select
+from common.methods.search import choose_feature_space, coordinate_search
 
 HELD_OUT_FOLDS = 3
 
@@ -50,8 +50,8 @@ def _held_out_predictions(
 def fit_prototypes(train: TrainingSet, settings: PrototypeSettings) -> Prototypes:
     """Regress, select, then scale. After scaling, Eq. 2 would rank the solver's noise."""
     prepare = fit_semantic_transform(train.semantics, settings)
-    semantics, normalise = prepare(train.semantics), normalisation(settings)
-    rows = Examples(normalise(train.features), train.labels)
+    semantics, normalise = prepare(train.semantics), fit_normalisation(train.features, settings)
+    rows = Examples(normalise.view(train.features), train.labels)
     means = rows.class_means()
     regression = _regress(semantics, train.seen, means, settings)
 
@@ -66,7 +66,7 @@ def fit_prototypes(train: TrainingSet, settings: PrototypeSettings) -> Prototype
             Select(select_dimensions(predicted, means, settings.selection_share, relative))
         )
     scale = fit_scaling(
-        Examples(select(rows.features), rows.labels), semantics[train.seen], settings
+        Examples(select.view(rows.features), rows.labels), semantics[train.seen], settings
     )
     return Prototypes(prepare, Chain(regression, select, scale), Chain(normalise, select, scale))
 
@@ -80,11 +80,10 @@ def choose(folds: Folds, settings: P) -> P:
     def score(candidate: P) -> float:
         accuracies = []
         for fold in folds:
-            train, test = fold.train, fold.test_unseen
+            train, test = fold.train, fold.test_unseen.numbered_among(fold.train.unseen)
             fitted = fit_prototypes(train, candidate)
             prototypes = fitted.predict(fitted.prepare(train.semantics[train.unseen]))
-            labels = np.searchsorted(train.unseen, test.labels)
-            held_out = Examples(fitted.transform(test.features), labels)
+            held_out = Examples(fitted.transform.view(test.features), test.labels)
             accuracies.append(nearest_prototype_accuracy(prototypes, held_out))
         return float(np.mean(accuracies))
 

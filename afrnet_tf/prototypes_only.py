@@ -4,8 +4,8 @@ from afrnet_tf.config import PrototypeSettings
 from afrnet_tf.prototypes import choose, fit_prototypes
 from common.data.dataset import TrainingSet
 from common.features.steps import Chain
-from common.training.fit import Fit
-from common.training.randomness import Seed
+from common.methods.fit import Fit
+from common.randomness import Seed
 
 __all__ = ["choose", "fit"]
 

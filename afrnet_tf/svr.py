@@ -11,12 +11,12 @@ from sklearn.svm import SVR
 from afrnet_tf.config import PrototypeSettings
 from common.data.dataset import Examples
 from common.data.splits import Folds
-from common.features.scaling import normalisation
-from common.features.search import coordinate_search
+from common.device import thread_count
+from common.features.scaling import fit_normalisation
 from common.features.semantics import fit_semantic_transform, pca, rbf_kernel
 from common.features.steps import Affine, Chain
-from common.training.device import thread_count
-from common.training.randomness import Seed
+from common.methods.search import coordinate_search
+from common.randomness import Seed
 
 P = TypeVar("P", bound=PrototypeSettings)
 
@@ -72,14 +72,14 @@ def choose_svr(folds: Folds, settings: P) -> P:
     if all(getattr(settings, name) is not None for name in grid):
         return settings
 
-    normalise, problems = normalisation(settings), []
+    problems = []
     for number, fold in enumerate(folds):
-        train = fold.train
+        train, normalise = fold.train, fit_normalisation(fold.train.features, settings)
         count = max(SEARCH_DIMENSIONS * SEARCH_CLASSES // max(len(train.seen), SEARCH_CLASSES), 1)
         order = Seed(folds.protocol.split_seed).child("dimensions", number).numpy()
         dimensions = order.permutation(train.features.shape[1])[:count]
         seen_means, unseen_means = (
-            Examples(normalise(part.features)[:, dimensions], part.labels).class_means()
+            Examples(normalise.view(part.features), part.labels).class_means()[:, dimensions]
             for part in (train, fold.test_unseen)
         )
         semantics = fit_semantic_transform(train.semantics, settings)(train.semantics)
@@ -92,4 +92,6 @@ def choose_svr(folds: Folds, settings: P) -> P:
         )
         return -math.log(sum(float(np.square(each).sum()) for each in errors) + 1e-30)
 
-    return coordinate_search(settings, grid, score if folds else None, min_gain=MIN_GAIN)
+    return coordinate_search(
+        settings, grid, score if folds else None, min_gain=MIN_GAIN, deadline=folds.deadline
+    )

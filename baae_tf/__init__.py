@@ -1,17 +1,16 @@
 """BAAE: the Bi-Adversarial Auto-Encoder for zero-shot learning."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from common import lazy
 
 if TYPE_CHECKING:
     from baae_tf.estimator import BAAEClassifier
+    from baae_tf.method import build_model
 
-__all__ = ["BAAEClassifier"]
+__all__ = ["BAAEClassifier", "build_model"]
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that the command's --help does not wait for scikit-learn.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from baae_tf import estimator
-
-    return getattr(estimator, name)
+__getattr__ = lazy.attributes(
+    __name__, {"BAAEClassifier": "baae_tf.estimator", "build_model": "baae_tf.method"}
+)
+lazy.loadable_by_keras("baae_tf.model", "BAAE")

@@ -4,6 +4,6 @@ from common.estimator import ZeroShotClassifier
 
 
 class BAAEClassifier(ZeroShotClassifier):
-    """BAAE with scikit-learn's conventions. Any flag can be given as a keyword."""
+    """BAAE with scikit-learn's conventions."""
 
     method = "baae"

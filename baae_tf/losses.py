@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from common.training.losses import cross_entropy
+
 
 def alignment_loss(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
     """Eq. 2 and 4: squared distance, summed over dimensions and averaged over the batch."""
@@ -10,9 +12,7 @@ def alignment_loss(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
 
 def classification_loss(compatibilities: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Eq. 7: -log P(y | x, A), with one compatibility for each seen and unseen class."""
-    log_probabilities = tf.nn.log_softmax(compatibilities)
-    chosen = tf.one_hot(labels, compatibilities.shape[1]) * log_probabilities
-    return -tf.reduce_mean(tf.reduce_sum(chosen, axis=1))
+    return cross_entropy(compatibilities, labels)
 
 
 def log_critic_loss(real_logits: tf.Tensor, fake_logits: tf.Tensor) -> tf.Tensor:

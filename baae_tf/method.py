@@ -1,13 +1,20 @@
-"""BAAE as the pipeline sees it."""
+"""BAAE as the pipeline sees it, and as a Keras user does."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
 
 from baae_tf.config import Settings
 from baae_tf.model import BAAE
+from common.building import compiled_gan
 from common.data.dataset import TrainingSet
 from common.data.splits import Folds
-from common.features.search import choose_feature_space
 from common.features.semantics import fit_semantic_transform
-from common.training.fit import Fit, fit_transform, generator_model
-from common.training.randomness import Seed
+from common.methods.fit import Fit, fit_transform, generator_model
+from common.methods.search import choose_feature_space
+from common.randomness import Seed
 
 
 def choose(folds: Folds, settings: Settings) -> Settings:
@@ -20,3 +27,32 @@ def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
     transform = fit_transform(train, semantics, settings)
     gan = BAAE(settings, semantics, transform(train.features[:1]).shape[1], seed)
     return Fit(transform, generator_model(train.semantics.shape[1], prepare, gan), gan)
+
+
+def build_model(
+    semantics: ArrayLike,
+    feature_width: int,
+    *,
+    generator: keras.Model | None = None,
+    decoder: keras.Model | None = None,
+    visual_critic: keras.Model | None = None,
+    semantic_critic: keras.Model | None = None,
+    **settings: Any,
+) -> BAAE:
+    """A compiled BAAE. `semantics` has a row for each class, and `settings` are flags' names.
+
+    `encoder` and `critic` are other names for `generator` and `visual_critic`.
+    """
+    generator, visual_critic = (
+        settings.pop("encoder", generator),
+        settings.pop("critic", visual_critic),
+    )
+
+    def construct(options: Settings, prepared: np.ndarray, seed: Seed) -> BAAE:
+        return BAAE(
+            options, prepared, feature_width, seed,
+            generator=generator, decoder=decoder,
+            visual_critic=visual_critic, semantic_critic=semantic_critic,
+        )  # fmt: skip
+
+    return compiled_gan("baae", semantics, settings, construct)

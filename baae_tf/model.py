@@ -1,115 +1,152 @@
 """The Bi-Adversarial Auto-Encoder and its training step (Eq. 1-8)."""
 
+from typing import NamedTuple
+
+import keras
 import numpy as np
 import tensorflow as tf
 
 from baae_tf import losses
 from baae_tf.config import Settings
 from baae_tf.networks import Compatibility, Decoder
+from common.randomness import Seed
 from common.training import wgan
-from common.training.adam import Adam
 from common.training.gan import Gan, Losses
-from common.training.networks import Perceptron
-from common.training.randomness import Seed
+from common.training.networks import checked_network
+from common.training.optimizers import Updater
+from common.training.step import row_count
 
 ADVERSARIAL_LOSSES = {
     "wasserstein": (wgan.wasserstein_critic_loss, wgan.wasserstein_generator_loss),
     "log": (losses.log_critic_loss, losses.log_generator_loss),
 }
-TERMS = (
-    "visual_alignment",
-    "visual_adversarial",
-    "semantic_alignment",
-    "semantic_adversarial",
-    "classification",
+# The paper's terms, for programs that sweep their weights. Training reads `BAAE.terms` alone.
+TERMS = tuple(
+    name.removesuffix("_weight")
+    for name in Settings.__dataclass_fields__
+    if name.endswith(("alignment_weight", "adversarial_weight", "classification_weight"))
 )
+
+
+class Pass(NamedTuple):
+    """One batch through the auto-encoder. `both` and `inferred` have the real rows first."""
+
+    real: tf.Tensor
+    labels: tf.Tensor
+    code: tf.Tensor
+    fake: tf.Tensor
+    both: tf.Tensor
+    inferred: tf.Tensor
 
 
 class BAAE(Gan):
     """Encoder, decoder, compatibility classifier and two critics."""
 
-    loss_names = (*TERMS, "visual_critic", "visual_penalty", "semantic_critic", "semantic_penalty")
     headline_losses = ("visual_alignment", "visual_critic")
 
-    def __init__(self, settings: Settings, semantics: np.ndarray, width: int, seed: Seed) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        semantics: np.ndarray,
+        width: int,
+        seed: Seed,
+        *,
+        generator: keras.Model | None = None,
+        decoder: keras.Model | None = None,
+        visual_critic: keras.Model | None = None,
+        semantic_critic: keras.Model | None = None,
+    ) -> None:
         """`semantics` has a row for every seen and unseen class; `width` is the features'."""
         super().__init__(settings, semantics, seed)
         self.settings = settings
         self.batches_per_step = settings.critic_steps
         self._critic_loss, self._generator_loss = ADVERSARIAL_LOSSES[settings.adversarial_loss]
-        attributes, stddev = semantics.shape[1], settings.init_stddev
+        attributes, critic_size = semantics.shape[1], settings.critic_hidden_size
         code = attributes + self.noise_size
 
-        self.encoder = Perceptron(
-            (code, settings.hidden_size, width),
-            stddev,
-            seed.child("encoder"),
-            settings.precision,
-            rectified=settings.rectified_output,
+        sizes = (code, settings.hidden_size, width)
+        self.encoder = self.network(
+            "encoder", sizes, generator, rectified=settings.rectified_output
         )
-        signed = bool(semantics.min() < 0)
-        self.decoder = Decoder(
-            (width, attributes, self.noise_size), signed, settings, seed.child("decoder")
-        )
+        if decoder is None:
+            widths, signed = (width, attributes, self.noise_size), bool(semantics.min() < 0)
+            self.decoder = Decoder(widths, signed, settings, seed.child("decoder"))
+        else:
+            self.decoder = checked_network(decoder, "decoder", width, code)
         self.classifier = Compatibility((width, attributes), settings, seed.child("classifier"))
-        self.visual_critic, self.semantic_critic = (
-            Perceptron((inputs, settings.critic_hidden_size, 1), stddev, seed.child(name))
-            for name, inputs in (("visual critic", width), ("semantic critic", code))
+        self.visual_critic = self.network(
+            "visual critic", (width, critic_size, 1), visual_critic, precision="float32"
+        )
+        self.semantic_critic = self.network(
+            "semantic critic", (code, critic_size, 1), semantic_critic, precision="float32"
         )
 
         # Eq. 8's R is half the squared norm of the encoder's and the decoder's kernels.
         # Its gradient is folded into the update, which saves a pass over the weights.
-        regularised = [*self.encoder.weights, *self.decoder.weights]
-        penalties = [settings.regulariser_weight * (each.ndim == 2) for each in regularised]
-        self.autoencoder_optimizer = self.adam(
-            [*regularised, *self.classifier.trainable_weights], [*penalties, 0.0]
+        kernels = [each for each in (*self.encoder.weights, *self.decoder.weights) if each.ndim > 1]
+        self.autoencoder_optimizer = self.updater(
+            "generator",
+            self.encoder,
+            self.decoder,
+            self.classifier,
+            penalised=[(kernel, settings.regulariser_weight) for kernel in kernels],
         )
-        self.visual_optimizer = self.adam(self.visual_critic.weights)
-        self.semantic_optimizer = self.adam(self.semantic_critic.weights)
+        self.visual_optimizer = self.updater("visual_critic", self.visual_critic)
+        self.semantic_optimizer = self.updater("semantic_critic", self.semantic_critic)
         self.release(self.encoder)
+
+    @property
+    def generator(self) -> keras.Model:
+        return self.encoder
 
     def train_step(self, data: tuple[tf.Tensor, tf.Tensor]) -> Losses:
         """Update both critics on each batch, then everything else on the last."""
         features, labels = data
-        noise, mixes = self.draw(features.shape[0], mixes=3)
+        noise, mixes = self.draw(row_count(features), mixes=3)
         codes = tf.concat([tf.gather(self.semantics, labels), noise], axis=1)
         parts = (tf.split(each, self.batches_per_step) for each in (features, labels, codes, mixes))
         *critic_batches, (real, labels, code, mix) = zip(*parts, strict=True)
-        rows, attributes = real.shape[0], self.semantics.shape[1]
 
-        for critic_real, _, critic_code, critic_mix in critic_batches:
-            fake = self.encoder(critic_code)
-            inferred = self.decoder(tf.concat([critic_real, fake], axis=0))
-            self.update_critics(critic_real, fake, critic_code, inferred, critic_mix)
+        for *rows, critic_mix in critic_batches:
+            batch = self.autoencode(*rows)
+            self.update_critics(batch.real, batch.fake, batch.code, batch.inferred, critic_mix)
 
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(self.autoencoder_optimizer.variables)
-            fake = self.encoder(code)
-            both = tf.concat([real, fake], axis=0)
-            inferred = self.decoder(both, constant_rows=rows)
+        with tf.GradientTape() as tape:
+            batch = self.autoencode(real, labels, code)
             # The critics' update leaves these outputs valid, so one forward pass serves both.
             with tape.stop_recording():
-                critic_losses = self.update_critics(real, fake, code, inferred, mix)
-
-            semantics = tf.tile(code[:, :attributes], [2, 1])
-            scores = self.classifier(both, self.semantics, constant_rows=rows)
-            # Eq. 4 and 6 add the real and the synthesized rows' losses: twice their mean.
-            terms = {
-                "visual_alignment": losses.alignment_loss(real, fake),
-                "visual_adversarial": self._generator_loss(self.visual_critic(fake)),
-                "semantic_alignment": 2
-                * losses.alignment_loss(semantics, inferred[:, :attributes]),
-                "semantic_adversarial": self._generator_loss(self.semantic_critic(inferred)),
-                "classification": 2 * losses.classification_loss(scores, tf.tile(labels, [2])),
-            }
+                critic_losses = self.update_critics(real, batch.fake, code, batch.inferred, mix)
+            terms = self.terms(batch)
             objective = sum(
-                getattr(self.settings, f"{name}_weight") * terms[name] for name in TERMS
+                getattr(self.settings, f"{name}_weight", 1.0) * term for name, term in terms.items()
             )
-        self.autoencoder_optimizer.apply(
-            tape.gradient(objective, self.autoencoder_optimizer.variables)
-        )
-        self.finish_step()
+        self.autoencoder_optimizer.minimize(tape, objective)
+        self.finish_step(objective)
         return terms | critic_losses
+
+    def autoencode(self, real: tf.Tensor, labels: tf.Tensor, code: tf.Tensor) -> Pass:
+        fake = self.encoder(code, training=self.training)
+        both = tf.concat([real, fake], axis=0)
+        saving = {"constant_rows": real.shape[0] or 0} if type(self.decoder) is Decoder else {}
+        inferred = self.decoder(both, training=self.training, **saving)
+        return Pass(real, labels, code, fake, both, inferred)
+
+    def terms(self, batch: Pass) -> Losses:
+        """Eq. 8's terms. Each is trained and logged, times the setting `<name>_weight` or 1."""
+        real, labels, code, fake, both, inferred = batch
+        attributes = self.semantics.shape[1]
+        semantics = tf.tile(code[:, :attributes], [2, 1])
+        scores = self.classifier(both, self.semantics, constant_rows=real.shape[0] or 0)
+        visual_scores = self.visual_critic(fake, training=self.training)
+        semantic_scores = self.semantic_critic(inferred, training=self.training)
+        # Eq. 4 and 6 add the real and the synthesized rows' losses: twice their mean.
+        return {
+            "visual_alignment": losses.alignment_loss(real, fake),
+            "visual_adversarial": self._generator_loss(visual_scores),
+            "semantic_alignment": 2 * losses.alignment_loss(semantics, inferred[:, :attributes]),
+            "semantic_adversarial": self._generator_loss(semantic_scores),
+            "classification": 2 * losses.classification_loss(scores, tf.tile(labels, [2])),
+        }
 
     def update_critics(
         self, real: tf.Tensor, fake: tf.Tensor, code: tf.Tensor, inferred: tf.Tensor, mix: tf.Tensor
@@ -128,20 +165,27 @@ class BAAE(Gan):
             (tf.tile(code, [2, 1]), inferred, tf.concat(semantic_mixes, axis=0)),
             self.settings.semantic_penalty_weight,
         )
-        return dict(zip(self.loss_names[len(TERMS) :], (*visual, *semantic), strict=True))
+        return {
+            f"{side}_{name}": loss
+            for side, its_losses in (("visual", visual), ("semantic", semantic))
+            for name, loss in its_losses.items()
+        }
 
     def _update_critic(
         self,
-        critic: Perceptron,
-        optimizer: Adam,
+        critic: keras.Model,
+        optimizer: Updater,
         batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor],
         penalty_weight: float,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> Losses:
+        def score(rows: tf.Tensor) -> tf.Tensor:
+            return critic(rows, training=self.training)
+
         real, fake, mix = batch
         squared_norm = self.settings.penalty_norm == "squared"
         with tf.GradientTape() as tape:
-            loss = self._critic_loss(*tf.split(critic(tf.concat([real, fake], axis=0)), 2))
-            penalty = wgan.gradient_penalty(critic, wgan.interpolate(real, fake, mix), squared_norm)
+            loss = self._critic_loss(*tf.split(score(tf.concat([real, fake], axis=0)), 2))
+            penalty = wgan.gradient_penalty(score, wgan.interpolate(real, fake, mix), squared_norm)
             objective = loss + penalty_weight * penalty
-        optimizer.apply(tape.gradient(objective, optimizer.variables))
-        return loss, penalty
+        optimizer.minimize(tape, objective)
+        return {"critic": loss, "penalty": penalty}

@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 
 from baae_tf.config import Settings
+from common.randomness import Seed
 from common.training.networks import Linear, Perceptron
-from common.training.randomness import Seed
 
 
 class Decoder(keras.layers.Layer):
@@ -14,15 +14,17 @@ class Decoder(keras.layers.Layer):
     def __init__(
         self, widths: tuple[int, int, int], signed_semantics: bool, settings: Settings, seed: Seed
     ) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")
         features, self._semantic_width, noise = widths
         sizes = (features, settings.hidden_size, self._semantic_width + noise)
         self.body = Perceptron(sizes, settings.init_stddev, seed, settings.precision)
         self._signed_semantics = signed_semantics
         self.built = True
 
-    def call(self, features: tf.Tensor, constant_rows: int = 0) -> tf.Tensor:
-        heads = self.body(features, constant_rows=constant_rows)
+    def call(
+        self, features: tf.Tensor, training: bool | None = None, constant_rows: int = 0
+    ) -> tf.Tensor:
+        heads = self.body(features, training=training, constant_rows=constant_rows)
         if self._signed_semantics:
             return heads
         # The noise head stays linear: a ReLU cannot produce Gaussian noise.
@@ -34,7 +36,7 @@ class Compatibility(keras.layers.Layer):
     """Eq. 7's scores x^T F(a) for every class, with F linear."""
 
     def __init__(self, widths: tuple[int, int], settings: Settings, seed: Seed) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")
         self.projection = Linear(*widths, settings.init_stddev, seed, settings.precision)
         # F has no such bias: one of its own would add the same to every class's score.
         self.projection.bias.trainable = False

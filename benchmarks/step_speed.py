@@ -15,12 +15,11 @@ from tabulate import tabulate
 from afrnet_tf.model import AFRNet
 from baae_tf.model import BAAE
 from benchmarks.torch_steps import TorchAFRNet, TorchBAAE
-from common import presets
+from common import device, presets
 from common.command_line import parse_command, run_command
 from common.errors import UserError
+from common.randomness import Seed
 from common.settings import Group, RuntimeSettings, setting
-from common.training import device
-from common.training.randomness import Seed
 from common.training.stepper import Stepper
 
 ROWS, WIDTH, CLASSES, ATTRIBUTES = 4096, 2048, 50, 85

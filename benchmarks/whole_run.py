@@ -17,8 +17,8 @@ from tabulate import tabulate
 from common.command_line import parse_command, run_command
 from common.data.dataset import blocks
 from common.files import write_csv, write_text
+from common.run.folder import RunFolder
 from common.settings import Group, setting
-from common.training.run_folder import RunFolder
 
 WIDTH, ATTRIBUTES = 2048, 85
 

@@ -1,3 +1,16 @@
-"""What both methods share: data, the protocol, evaluation and the commands."""
+"""What every method shares: data, the protocol, evaluation and the commands."""
 
-__version__ = "0.1.0"
+from common import lazy, moved
+
+__version__ = "0.2.0"
+
+__getattr__ = lazy.attributes(
+    __name__,
+    {
+        "AutoClassifier": "common.estimator",
+        "ImageEncoder": "common.encoders",
+        "TextEncoder": "common.encoders",
+    },
+)
+
+moved.install()

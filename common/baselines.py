@@ -1,4 +1,4 @@
-"""Score the baselines under the methods' protocol: python -m common.baselines [flags]
+"""Score the baselines under the methods' protocol: zsl baselines, or python -m common.baselines
 
 Flags that only one baseline has, such as --svr_c, need --baselines to name it alone.
 """
@@ -9,10 +9,10 @@ from pathlib import Path
 from common import command_line, presets, run
 from common.errors import UserError
 from common.experiments import tables
-from common.experiments.summary import metric_names
 from common.methods import BASELINES
+from common.reporting.summary import metric_names
+from common.run.folder import RunFolder
 from common.settings import Group, setting
-from common.training.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class BaselineSettings(Group):
 
     baselines: str = setting(",".join(BASELINES), "which to score")
     output_dir: str = setting("runs", "gets one run folder for each baseline")
+    retrain: bool = setting(False, "fit finished baselines again, as after a change to the code")
 
 
 def main(arguments: list[str]) -> None:
@@ -37,11 +38,12 @@ def main(arguments: list[str]) -> None:
         run.check(settings, dataset)
     for settings in all_settings:
         folder = RunFolder(Path(own.output_dir).expanduser() / presets.folder_name(settings))
-        runs.append(tables.Run(settings, run.execute(settings, dataset, folder)))
+        run.execute(settings, dataset, folder, retrain=own.retrain)
+        runs.append(tables.Run.of(folder))
     estimate = not len(dataset.test_unseen.labels)
     print(tables.render(tables.gather(runs, metric_names(""), validation=estimate), "markdown"))
     if estimate:
-        print("\nThese are validation estimates: the unseen classes have no examples.")
+        print("\nThese are validation estimates: no test rows of unseen classes were read.")
     print(f"\nRun folders are in {own.output_dir}")
 
 

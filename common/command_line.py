@@ -1,21 +1,27 @@
 """absl flags generated from settings dataclasses, and the frame of every command."""
 
+import csv
 import dataclasses
+import inspect
 import os
+import signal
 import sys
 import textwrap
 import typing
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from absl import flags as absl_flags
 
-import flags as packaged
+import common
 from common.errors import UserError, note, one_line
 from common.files import read_lines
 from common.settings import Group
 
+# By its place, not by import: the working folder may hold a flags.py of the user's.
+FLAG_FOLDER = Path(__file__).parents[1] / "flags"
 G = TypeVar("G", bound=Group)
 HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
@@ -41,7 +47,7 @@ def expand_flagfiles(arguments: Iterable[str], within: tuple[Path, ...] = ()) ->
             continue
         name = os.path.expanduser(name if equals else next(remaining, ""))
         places = [parent.parent / name for parent in within[-1:]]
-        places += [Path(name), packaged.FOLDER.parent / name, packaged.FOLDER / f"{name}.cfg"]
+        places += [Path(name), FLAG_FOLDER.parent / name, FLAG_FOLDER / f"{name}.cfg"]
         path = next((place.resolve() for place in places if place.is_file()), None)
         if path is None:
             raise UserError(f"there is no flag file {name!r}")
@@ -55,14 +61,14 @@ def expand_flagfiles(arguments: Iterable[str], within: tuple[Path, ...] = ()) ->
 class _Parser(absl_flags.ArgumentParser):
     """Converts by a field's type, with `auto` for None and choices in any letter case."""
 
-    def __new__(cls, field: dataclasses.Field) -> "_Parser":
+    def __new__(cls, *_: object) -> "_Parser":
         return object.__new__(cls)
 
-    def __init__(self, field: dataclasses.Field) -> None:
-        kinds = typing.get_args(field.type) or (field.type,)
+    def __init__(self, annotation: Any, choices: Sequence[str]) -> None:
+        kinds = typing.get_args(annotation) or (annotation,)
         self.kind: Any = kinds[0]
         self._optional = type(None) in kinds
-        self._choices = {choice.lower(): choice for choice in field.metadata["choices"]}
+        self._choices = {choice.lower(): choice for choice in choices}
 
     def parse(self, argument: Any) -> Any:
         if not isinstance(argument, str):
@@ -74,17 +80,28 @@ class _Parser(absl_flags.ArgumentParser):
         return self._choices.get(argument.lower()) or self.kind(argument)
 
 
+_types: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
+
+
 def parse_flags(
     groups: Sequence[type[Group]], arguments: Sequence[str], known_only: bool = False
 ) -> dict[str, Any]:
     """The value of every field of `groups`. A tuple field collects repeated flags."""
     values = absl_flags.FlagValues()
-    for field in (field for group in groups for field in dataclasses.fields(group)):
-        name, help = field.name, field.metadata["help"]
-        if typing.get_origin(field.type) is tuple:
+    for owner, field in ((group, each) for group in groups for each in dataclasses.fields(group)):
+        name, help, annotation = (
+            field.name,
+            field.metadata.get("help", ""),
+            _types(owner)[field.name],
+        )
+        if name in values:
+            raise UserError(f"{owner.__module__} defines --{name}, which is a flag already")
+        if typing.get_origin(annotation) is tuple:
             absl_flags.DEFINE_multi_string(name, [], help, values, module_name=__name__)
             continue
-        parser = _Parser(field)
+        parser = _Parser(annotation, field.metadata.get("choices", ()))
+        if parser.kind not in (str, int, float, bool) or field.default is dataclasses.MISSING:
+            raise UserError(f"the setting {name} must be a str, int, float or bool with a default")
         flag = absl_flags.Flag(parser, None, name, field.default, help, boolean=parser.kind is bool)
         absl_flags.DEFINE_flag(flag, values, module_name=__name__)
     try:
@@ -96,8 +113,29 @@ def parse_flags(
     return values.flag_values_dict()
 
 
+def flag_names(arguments: Iterable[str]) -> set[str]:
+    """The settings that `arguments` mention, in any of absl's spellings."""
+    flags = (each for each in expand_flagfiles(arguments) if each.startswith("-"))
+    names = {flag.lstrip("-").partition("=")[0] for flag in flags}
+    return names | {name.removeprefix("no") for name in names}
+
+
 def build(group: type[G], values: dict[str, Any]) -> G:
     return group(**{field.name: values[field.name] for field in dataclasses.fields(group)})
+
+
+def fields_by_owner(group: type[Group]) -> dict[type, list[dataclasses.Field]]:
+    """Each field under the class that first defines it."""
+    fields, owned = {field.name: field for field in dataclasses.fields(group)}, {}
+    for owner in filter(dataclasses.is_dataclass, reversed(group.__mro__)):
+        if own := [fields.pop(f.name) for f in dataclasses.fields(owner) if f.name in fields]:
+            owned[owner] = own
+    return owned
+
+
+def describe(field: dataclasses.Field) -> str:
+    choices = "|".join(field.metadata.get("choices", ()))
+    return field.metadata.get("help", "") + (f" [{choices}]" if choices else "")
 
 
 def exit_with_help(
@@ -105,15 +143,12 @@ def exit_with_help(
 ) -> NoReturn:
     """List each flag with its value, under the first line of the class that defines it."""
     print(textwrap.dedent(usage).strip())
-    for owner in (each for group in groups for each in reversed(group.__mro__)):
-        names = vars(owner).get("__annotations__", {})
-        if names:
-            print(f"\n{owner.__doc__}")
-        for field in (owner.__dataclass_fields__[name] for name in names):  # type: ignore[attr-defined]
+    for owner, fields in (each for group in groups for each in fields_by_owner(group).items()):
+        print(f"\n{(inspect.getdoc(owner) or '').partition(chr(10))[0]}")
+        for field in fields:
             value = (values or {}).get(field.name, field.default)
-            choices = "|".join(field.metadata["choices"])
             flag = f"--{field.name}={'' if value in ((), []) else spell(value)}"
-            print(f"  {flag:<34} {field.metadata['help']}{f' [{choices}]' if choices else ''}")
+            print(f"  {flag:<34} {describe(field)}")
     print("\n--flagfile=PATH reads flags from a file, one a line.")
     sys.exit(0)
 
@@ -125,9 +160,29 @@ def parse_command(usage: str, group: type[G], arguments: Sequence[str]) -> G:
     return build(group, parse_flags([group], arguments))
 
 
+def require_flags(settings: Group, *names: str) -> None:
+    for name in names:
+        if not getattr(settings, name):
+            raise UserError(f"--{name} is required")
+
+
+def listed(text: str) -> list[str]:
+    """The names in `a,b`. One that has a comma goes in quotes."""
+    return [
+        name.strip() for name in next(csv.reader([text], skipinitialspace=True), []) if name.strip()
+    ]
+
+
 def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:
     """Run `command` on the process's arguments. Expected failures end with one line."""
+    # A shell starts a background job with SIGINT ignored, and Python would leave it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
+        if "--version" in sys.argv[1:]:
+            print(f"zsl-tf {common.__version__}")
+            sys.exit(0)
         status = command(sys.argv[1:]) or 0
     except UserError as error:
         note(f"error: {one_line(error)}")

@@ -1,5 +1,6 @@
 """The error that commands report in one line, and their notes on stderr."""
 
+import importlib.util
 import sys
 
 from tqdm import tqdm
@@ -11,6 +12,18 @@ class UserError(ValueError):
 
 class DataUnavailable(UserError):
     """A dataset is not on disk and cannot be fetched. The message says how to get it."""
+
+
+class OutOfTime(Exception):
+    """Training has passed a deadline that its caller set."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Without importing anything, so that it answers at once."""
+    if not all(importlib.util.find_spec(module) for module in modules):
+        raise UserError(
+            f'{purpose} needs the {extra} extra: in a clone of zsl-tf, pip install ".[{extra}]"'
+        )
 
 
 def one_line(error: BaseException) -> str:

@@ -1,65 +1,87 @@
 """The pipeline with scikit-learn's conventions, for notebooks and programs."""
 
+import contextlib
 import dataclasses
+import inspect
+import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
+from inspect import Parameter
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from common import presets, run
-from common.data.class_names import ClassIndex, tidy
-from common.data.dataset import Examples, finite_matrix
-from common.data.own import own_dataset, sorted_by_name
-from common.data.user_files import Attributes
-from common.errors import UserError
-from common.evaluation.metrics import mean_class_accuracy
+from common import device, presets, run
+from common.command_line import describe
+from common.data import arrays
+from common.data.arrays import Label
+from common.data.dataset import Examples, Source
+from common.data.feature_files import Features
+from common.data.own import own_dataset, sorted_by_name, with_text
+from common.embedding.embedder import Embedder
+from common.errors import UserError, note
+from common.evaluation.probabilities import probabilities
 from common.files import write_json
-from common.settings import DataSettings, RuntimeSettings
-from common.training import device
-from common.training.randomness import Seed
-from common.training.run_folder import FORMAT_VERSION, RunFolder, read_versioned
+from common.formats import FORMAT_VERSION, read_versioned
+from common.inference import ranking
+from common.inference.about import CLASSES, MODEL_FILES, Stored
+from common.inference.new_input import embedder_of, with_new_classes
+from common.inference.rows_to_classify import in_model_order
+from common.randomness import Seed
+from common.reporting.summary import warnings_of
+from common.run.execution import warn_of_wide_features
+from common.run.folder import RunFolder
+from common.settings import DataSettings, RunSettings, RuntimeSettings
 
 if TYPE_CHECKING:
-    from common.training.export import Export
+    from common.inference.export import Export
+
+SAVED = "estimator.json"
+# These are about files, or about test rows, and `fit` has neither.
+NOT_SETTINGS = {
+    *(DataSettings.__dataclass_fields__.keys() - {"image_encoder", "text_encoder"}),
+    *(
+        "export",
+        "tensorboard",
+        "figure_format",
+        "shots",
+        "shot_draws",
+        "transductive",
+        "validation",
+    ),
+}
 
 
-def _as_attributes(attributes: Any) -> tuple[Attributes, dict[str, Any]]:
-    """The table, and the user's own label for each class name."""
-    if isinstance(attributes, Mapping):
-        labels, columns, rows = list(attributes), [], list(attributes.values())
-    elif hasattr(attributes, "columns"):
-        labels, columns, rows = list(attributes.index), list(attributes.columns), attributes
-    else:
-        labels, columns, rows = list(range(len(attributes))), [], attributes
-    names = [tidy(str(label)) for label in labels]
-    if not all(names):
-        raise UserError("attributes has a class with an empty name")
-    ClassIndex(names, "attributes")
-    table = Attributes(
-        names, list(map(str, columns)), finite_matrix(np.asarray(rows), "attributes")
-    )
-    plain = [label.item() if isinstance(label, np.generic) else label for label in labels]
-    return sorted_by_name(table), dict(zip(names, plain, strict=True))
+def _show_settings(cls: Any) -> None:
+    """In `help` and `inspect.signature`, with the paper preset's defaults."""
+    values, fields = presets.resolve(cls.method, ["--dataset=."]).values(), cls._fields()
 
+    def __init__(self: Any, **settings: Any) -> None:
+        super(cls, self).__init__(**settings)
 
-def _positions(labels: ArrayLike, names: Sequence[str], source: str) -> np.ndarray:
-    distinct, inverse = np.unique(np.ravel(labels).astype(str), return_inverse=True)
-    found = list(map(ClassIndex(names, "attributes").find, distinct))
-    if None in found:
-        raise UserError(f"{source}: class {str(distinct[found.index(None)])!r} has no attributes")
-    return np.array(found, np.int64)[inverse]
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)] + [
+        Parameter(
+            each.name, Parameter.KEYWORD_ONLY, default=values[each.name], annotation=each.type
+        )
+        for each in fields
+    ]
+    cls.__init__ = __init__
+    cls.__init__.__signature__ = inspect.Signature(parameters)
+    listed = "\n".join(f"{field.name}: {describe(field)}" for field in fields)
+    cls.__doc__ = f"{inspect.getdoc(cls)}\n\nNone is auto. Defaults follow `preset`.\n\n{listed}"
 
 
 class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     """Keywords are the method's flags, except those about files: `preset="tuned", seed=1`.
 
     After `fit`: `classes_`, `unseen_classes_`, `n_features_in_`, and `report_` with
-    validation's scores and choices.
+    validation's scores and choices. A subclass sets `method`, as for --method.
     """
 
     method: ClassVar[str]
@@ -67,11 +89,27 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, **settings: Any) -> None:
         self.set_params(**settings)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "method" not in vars(cls) or "__init__" in vars(cls):
+            return
+        # A method may be registered, or finish its own import, only later.
+        with contextlib.suppress(UserError):
+            _show_settings(cls)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @classmethod
+    def _fields(cls) -> list[dataclasses.Field]:
+        fields = (f for group in presets.groups_of(cls.method) for f in dataclasses.fields(group))
+        return [field for field in fields if field.name not in NOT_SETTINGS]
+
     @classmethod
     def _setting_names(cls) -> list[str]:
-        groups = [group for group in presets.groups_of(cls.method) if group is not DataSettings]
-        names = [field.name for group in groups for field in dataclasses.fields(group)]
-        return [name for name in names if name != "export"]
+        return [field.name for field in cls._fields()]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Only the settings that were given: the rest follow the preset."""
@@ -88,143 +126,304 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         given = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
         return f"{type(self).__name__}({given})"
 
-    def fit(self, X: ArrayLike, y: ArrayLike, attributes: Any) -> Self:
+    def _settings(self) -> RunSettings:
+        # Naming a folder keeps any benchmark's preset out.
+        return presets.resolve(self.method, ["--dataset=.", *presets.as_flags(self.get_params())])
+
+    def _device(self) -> str:
+        """A model that was trained on a GPU is used on whatever there is."""
+        return device.choose(
+            RuntimeSettings(device="cpu" if vars(self).get("device") == "cpu" else "auto")
+        )
+
+    # Training
+
+    def fit(self, X: Any, y: ArrayLike, attributes: Any) -> Self:
         """Train on every row. The classes of `attributes` that `y` lacks are the unseen ones.
 
-        `attributes` maps each class to its vector: a dict, a DataFrame indexed by class,
-        or an array whose row numbers are the classes.
+        `X` is features, or the paths of photographs. `attributes` gives each class a vector or a
+        description: a dict, a DataFrame indexed by class, an array whose row numbers are the
+        classes, or a list of names that describe themselves.
         """
-        # Naming a folder keeps any benchmark's preset out.
-        settings = presets.resolve(
-            self.method, ["--dataset=.", *presets.as_flags(self.get_params())]
+        settings, classes = self._settings(), arrays.as_classes(attributes)
+        paths = arrays.as_paths(X)
+        given = None if paths else arrays.as_features(X, least_rows=1)
+        distinct, inverse = arrays.as_labels(y, len(given.values) if given else len(X))
+        arrays.positions(distinct, list(classes.labels), "y")
+
+        embedder = Embedder(
+            settings.data.image_encoder, settings.data.text_encoder, start=self._device
         )
-        table, labels = _as_attributes(attributes)
-        examples = Examples(
-            finite_matrix(np.asarray(X), "X"), _positions(y, table.class_names, "y")
-        )
-        if len(examples.features) != len(examples.labels):
-            raise UserError(
-                f"X has {len(examples.features)} rows, but y has {len(examples.labels)}"
+        table, source = classes.table, Source()
+        if classes.described:
+            table, source = with_text(None, classes.described, embedder)
+        if given is None:
+            found = embedder.images(paths or ())
+            given, source = (
+                Features(found.vectors),
+                dataclasses.replace(source, image_encoder=found.encoder),
             )
-        dataset = own_dataset("attributes", examples, table, np.empty(0, np.int64), seen_share=0)
+        assert table
+        table, source = (
+            sorted_by_name(table),
+            dataclasses.replace(source, feature_names=given.headings),
+        )
+        examples = Examples(
+            given.values, arrays.positions(distinct, table.class_names, "y")[inverse]
+        )
+        dataset = own_dataset("attributes", examples, table, np.empty(0, np.int64), 0, source)
         run.check(settings, dataset)
-        device_name = device.start(settings.runtime)
-        from common.pipeline import Pipeline
+        warn_of_wide_features(settings, dataset)
+        device_name = device.choose(settings.runtime)
+        from common.run.pipeline import Pipeline
 
         with tempfile.TemporaryDirectory() as scratch:
             result = Pipeline(settings, RunFolder(Path(scratch)).checkpoints, device_name).run(
                 dataset
             )
         self.report_ = result.report
+        for warning in warnings_of(settings, result.report):
+            note(f"warning: {warning}")
+        labels = classes.labels
+        if isinstance(distinct[0], bytes):
+            labels = {
+                n: each.encode() if isinstance(each, str) else each for n, each in labels.items()
+            }
         return self._adopt(result.export, labels)
 
-    def _adopt(self, export: "Export", labels: dict[str, Any]) -> Self:
-        self._export, self._labels = export, labels
-        self.classes_, self.unseen_classes_ = (
-            np.array([labels.get(name, name) for name in export.classes(among)])
-            for among in ("all", "unseen")
-        )
-        self.n_features_in_ = export.predictor.input_shape[1]
+    def _adopt(self, export: "Export", labels: dict[str, Label]) -> Self:
+        self._export, self._labels, self._order = export, labels, {}
+        candidates = {}
+        for among in ("all", "unseen"):
+            own = [labels.get(name, name) for name in export.classes(among)]
+            self._order[among] = order = arrays.sorting(own)
+            candidates[among] = arrays.as_array([own[column] for column in order])
+        self.classes_, self.unseen_classes_ = candidates["all"], candidates["unseen"]
+        self.n_features_in_ = export.width
+        self.__dict__.pop("feature_names_in_", None)
+        if export.about.feature_names:
+            self.feature_names_in_ = np.array(export.about.feature_names, object)
         return self
 
-    def _checked(self, X: ArrayLike) -> np.ndarray:
+    def add_classes(self, attributes: Any) -> Self:
+        """Add unseen classes, given as in `fit`, without training the generator again."""
         check_is_fitted(self)
-        features = finite_matrix(np.asarray(X), "X")
-        self._export.require_width(features, "X")
-        return features
+        classes, embedder = arrays.as_classes(attributes), Embedder(start=self._device)
+        with device.working_on(self._device()):
+            export = with_new_classes(
+                self._export, classes.table, classes.described, embedder, "attributes"
+            )
+        return self._adopt(export, classes.labels | self._labels)
 
-    def _candidates(self, among: str) -> np.ndarray:
+    def adapt(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        among: str = "all",
+        training: tuple[Any, ArrayLike] | None = None,
+    ) -> Self:
+        """Learn from labelled rows, or without `y` from unlabelled ones, in closed form.
+
+        A label that the model lacks becomes a new class. among="unseen" says that no unlabelled
+        row is of a seen class. A model of format 1 needs its `training` data, as (X, y).
+        """
+        rows, labels = self._rows(X, among), self._labels
+        with device.working_on(self._device()):
+            export = self._export
+            if training is not None and export.belief is None:
+                from common.run.adapting import with_statistics
+
+                distinct, inverse = arrays.as_labels(
+                    training[1], len(train := self._rows(training[0]))
+                )
+                known = arrays.positions(distinct, export.classes("all"), "training")
+                export = with_statistics(
+                    export, Examples(train, known[inverse]), self._settings().fit
+                )
+            if not len(rows):
+                return self
+            if y is None:
+                return self._adopt(export.with_unlabelled(rows, among), labels)
+            distinct, inverse = arrays.as_labels(y, len(rows))
+            names, before = list(map(arrays.name_of, distinct)), set(export.classes("all"))
+            new = {
+                name: label
+                for name, label in zip(names, distinct, strict=True)
+                if name not in before
+            }
+            return self._adopt(export.with_examples(rows, names, inverse), new | labels)
+
+    # Predicting
+
+    def _rows(self, X: Any, among: str = "all") -> np.ndarray:
+        check_is_fitted(self)
         if among not in ("all", "unseen"):
             raise UserError(f"among must be 'all' or 'unseen', not {among!r}")
-        return self.classes_ if among == "all" else self.unseen_classes_
+        about, width = self._export.about, self.n_features_in_
+        if paths := arrays.as_paths(X):
+            return (
+                embedder_of(about, Embedder(start=self._device), for_images=True)
+                .images(paths)
+                .vectors
+            )
+        given = arrays.as_features(X)
+        if (count := given.values.shape[1]) != width and not (
+            given.headings and about.feature_names
+        ):
+            raise UserError(
+                f"X has {count} features, but {type(self).__name__} "
+                f"is expecting {width} features as input"
+            )
+        return in_model_order(given, about, width, "X").values
 
-    def decision_function(self, X: ArrayLike, among: str = "all") -> np.ndarray:
+    def _by_block(
+        self, X: Any, among: str, function: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """`function` of each block's scores, whose columns are in the order of `classes_`."""
+        rows, order = self._rows(X, among), self._order[among]
+        with device.working_on(self._device()):
+            found = [
+                function(each[:, order])
+                for each in ranking.finite(self._export.scores(rows, among))
+            ]
+        return np.concatenate(found) if found else function(np.empty((0, len(order)), np.float32))
+
+    def decision_function(self, X: Any, among: str = "all") -> np.ndarray:
         """A score for each of `classes_`, or with among="unseen" of `unseen_classes_`."""
-        features = self._checked(X)
-        self._candidates(among)
-        from common.evaluation.predictor import score_blocks
+        return self._by_block(X, among, lambda scores: scores)
 
-        return np.concatenate(list(score_blocks(self._export.predictor, features, among)))
-
-    def predict(self, X: ArrayLike, among: str = "all") -> np.ndarray:
-        features = self._checked(X)
-        return self._candidates(among)[self._export.top_classes(features, among, 1)[0][:, 0]]
-
-    def score(self, X: ArrayLike, y: ArrayLike, among: str = "all") -> float:
-        """Per-class top-1 accuracy, from 0 to 1."""
-        guesses = self.predict(X, among)
-        truth, guessed = (
-            _positions(each, self._export.classes("all"), "y") for each in (y, guesses)
+    def predict_proba(self, X: Any, among: str = "all") -> np.ndarray:
+        """In the columns of `decision_function`, calibrated on validation classes."""
+        return self._by_block(
+            X,
+            among,
+            lambda scores: probabilities(
+                scores.astype(float), self._export.about.temperature(among)
+            ),
         )
-        return mean_class_accuracy(truth, truth == guessed) / 100
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: Any, among: str = "all") -> np.ndarray:
+        best = self._by_block(X, among, lambda scores: scores.argmax(axis=1))
+        return (self.classes_ if among == "all" else self.unseen_classes_)[best]
+
+    def score(
+        self, X: Any, y: ArrayLike, among: str = "all", sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Per-class top-1 accuracy, from 0 to 1. Weights count within each class."""
+        guesses, names = self.predict(X, among), self._export.classes("all")
+        truth, guessed = (
+            arrays.positions(distinct, names, "y")[inverse]
+            for distinct, inverse in (arrays.as_labels(each, len(guesses)) for each in (y, guesses))
+        )
+        weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != truth.shape or not (weights >= 0).all() or not weights.any():
+            raise UserError(
+                "score needs at least one row, and a sample_weight of 0 or more for each"
+            )
+        totals = np.bincount(truth, weights)
+        return float(
+            np.mean(
+                np.bincount(truth, weights * (truth == guessed))[totals > 0] / totals[totals > 0]
+            )
+        )
+
+    def transform(self, X: Any) -> np.ndarray:
         """Raw features in the space where `synthesize` works."""
-        rows = self._checked(X)
+        rows = self._rows(X)
         from common.evaluation.synthesis import transformed
 
-        transform = self._export.predictor.get_layer("transform")
-        return transformed(transform, Examples(rows, np.zeros(len(rows), np.int64))).features
+        with device.working_on(self._device()):
+            return transformed(
+                self._export.transform, Examples(rows, np.zeros(len(rows), np.int64))
+            ).features
 
     def synthesize(
         self, classes: ArrayLike | None = None, samples_per_class: int = 100, seed: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
         """Features and their labels, for `classes` or else for the unseen classes."""
         check_is_fitted(self)
+        if not isinstance(samples_per_class, Integral) or samples_per_class < 0:
+            raise UserError(f"samples_per_class={samples_per_class} must be a whole number of rows")
         from common.evaluation.synthesis import synthesize
 
         export = self._export
-        wanted = self.unseen_classes_ if classes is None else classes
-        positions = _positions(wanted, export.classes("all"), "classes")
-        made = synthesize(
-            export.generator, export.semantics, positions, samples_per_class, Seed(seed)
+        wanted = np.ravel(np.array(self.unseen_classes_ if classes is None else classes, object))
+        names = list(map(arrays.name_of, wanted))
+        if classes is None:
+            undescribed = np.array(export.classes("all"))[np.isnan(export.semantics[:, 0])]
+            names = [name for name in names if name not in undescribed]
+        generator, positions = (
+            export.require_generator("synthesizing"),
+            export.described(names, "classes"),
         )
-        return made.features, self.classes_[made.labels]
+        with device.working_on(self._device()):
+            made = synthesize(generator, export.semantics, positions, samples_per_class, Seed(seed))
+        return made.features, self.classes_[np.argsort(self._order["all"])[made.labels]]
 
-    def add_classes(self, attributes: Any) -> Self:
-        """Add unseen classes without training the generator again."""
-        check_is_fitted(self)
-        table, labels = _as_attributes(attributes)
-        return self._adopt(self._export.with_classes(table, "attributes"), labels | self._labels)
+    # Saving
 
     def save(self, folder: str | Path) -> None:
-        """Write a folder that `load` and `python -m common.predict` open."""
+        """Write a folder that `load` and `zsl predict` open. Only an earlier save is replaced."""
         check_is_fitted(self)
         folder = Path(folder)
-        if RunFolder(folder).finished:
-            raise UserError(f"{folder} holds a finished run: save to another folder")
+        self._require_replaceable(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        self._export.save(folder)
-        settings = {name: np.asarray(value).item() for name, value in self.get_params().items()}
+        plain = (
+            os.fspath(v) if isinstance(v, os.PathLike) else v for v in self.get_params().values()
+        )
         stored = {
             "format_version": FORMAT_VERSION,
             "method": self.method,
-            "settings": settings,
-            "labels": self._labels,
+            "settings": {
+                n: np.asarray(v).item() for n, v in zip(self.get_params(), plain, strict=True)
+            },
+            "labels": {
+                n: v.decode() if isinstance(v, bytes) else v for n, v in self._labels.items()
+            },
+            "bytes_labels": [
+                name for name, label in self._labels.items() if isinstance(label, bytes)
+            ],
             "report": self.report_,
         }
-        write_json(folder / "estimator.json", stored)
+        write_json(folder / SAVED, stored)
+        self._export.save(folder)
+
+    def _require_replaceable(self, folder: Path) -> None:
+        if (folder / "run.json").exists():
+            raise UserError(f"{folder} holds a run: save to another folder")
+        foreign = [name for name in MODEL_FILES if (folder / name).exists()]
+        if (folder / SAVED).exists():
+            if (method := read_versioned(folder / SAVED, "method")["method"]) != self.method:
+                raise UserError(f"{folder} holds a model of {method}: save to another folder")
+            if CLASSES in foreign:
+                read_versioned(folder / CLASSES)
+        elif foreign:
+            raise UserError(f"{folder} already has a {foreign[0]}: save to another folder")
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open what `save` wrote, or the run folder of a command."""
-        folder = Path(folder)
-        if (folder / "estimator.json").exists():
-            stored = read_versioned(folder / "estimator.json")
-        else:
-            report, values = RunFolder(folder).results(), RunFolder(folder).settings().values()
+        """Open what `save` wrote, the run folder of a command, or what `zsl adapt` wrote."""
+        folder, run_folder = Path(folder), RunFolder(Path(folder))
+        if (folder / SAVED).exists():
+            stored = read_versioned(folder / SAVED, "method", "settings", "labels", "report")
+        elif (folder / "run.json").exists():
+            report, values = run_folder.results(), run_folder.settings().values()
             settings = {name: values[name] for name in cls._setting_names() if name in values}
-            stored = {
-                "method": report["method"],
-                "settings": settings,
-                "labels": {},
-                "report": report,
-            }
+            stored = {"method": report["method"], "settings": settings, "report": report}
+        else:
+            stored = {"method": Stored.read(folder).about.method or cls.method}
         if stored["method"] != cls.method:
             raise UserError(f"{folder} holds a model of {stored['method']}, not of {cls.method}")
-        device.start(RuntimeSettings())
-        from common.training.export import Export
+        loaded, labels = cls(**stored.get("settings", {})), stored.get("labels", {})
+        labels |= {name: labels[name].encode() for name in stored.get("bytes_labels", ())}
+        loaded.report_ = stored.get("report", {})
+        with device.working_on(loaded._device()):
+            from common.inference.export import Export
 
-        loaded = cls(**stored["settings"])
-        loaded.report_ = stored["report"]
-        return loaded._adopt(Export.load(folder), stored["labels"])
+            return loaded._adopt(Export.load(folder), labels)
+
+
+class AutoClassifier(ZeroShotClassifier):
+    """Compares the methods on validation classes and keeps the best, as --method=auto does."""
+
+    method = "auto"

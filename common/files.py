@@ -1,6 +1,7 @@
 """Reading text, and writing files so that a reader never meets half of one."""
 
 import csv
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any, TextIO
 from common.errors import UserError, one_line
 
 PARTIAL_PREFIX = ".partial-"
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @contextmanager
@@ -56,15 +58,21 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+def write_json(path: Path, value: Any, compact: bool = False) -> None:
+    indent = None if compact else 1
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_rows(file: TextIO, rows: Iterable[Sequence[Any]]) -> None:
     """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        risky = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
         return "'" + cell if risky else cell
 
     csv.writer(file, lineterminator="\n").writerows(map(inert, row) for row in rows)
@@ -73,3 +81,27 @@ def write_rows(file: TextIO, rows: Iterable[Sequence[Any]]) -> None:
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         write_rows(file, rows)
+
+
+def read_csv(path: Path) -> Iterator[list[str]]:
+    """The rows that `write_csv` was given, as text."""
+    with open_text(path) as file:
+        for row in csv.reader(file):
+            yield [
+                cell[1:]
+                if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS)
+                else cell
+                for cell in row
+            ]
+
+
+def require_new(output: Path, overwrite: bool, protected: Iterable[Path] = ()) -> None:
+    """`protected` are a command's own inputs, which not even --overwrite may replace."""
+    if not output.exists():
+        return
+    if output.is_dir():
+        raise UserError(f"{output} is a folder: name a file")
+    if any(path.exists() and output.samefile(path) for path in protected):
+        raise UserError(f"{output} is one of this command's inputs: write to another file")
+    if not overwrite:
+        raise UserError(f"{output} exists: write to another file, or give --overwrite")

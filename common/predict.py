@@ -1,18 +1,38 @@
-"""Classify features with a finished run.
+"""Classify with a finished run: zsl predict, or python -m common.predict
 
-python -m common.predict --run_dir=DIR --features=X.npy --output=predictions.csv
+zsl predict --run_dir=DIR --features=X.npy --output=predictions.csv
+zsl predict --run_dir=DIR --images=holiday/ --descriptions=new.csv --output=found.csv
 """
 
-import itertools
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from common.command_line import parse_command, run_command
-from common.data.user_files import read_attributes, read_features
+import numpy as np
+
+from common import device
+from common.command_line import listed, parse_command, require_flags, run_command
+from common.data.class_names import ClassIndex
+from common.data.class_vectors import read_attributes
+from common.data.descriptions import read_descriptions
+from common.data.feature_files import Features
+from common.data.own import names_as_descriptions
+from common.data.photographs import photographs_at
+from common.embedding.embedder import Embedder
 from common.errors import UserError, note
-from common.files import write_csv
-from common.settings import Group, RuntimeSettings, setting
-from common.training import device
+from common.files import require_new, write_csv, write_text
+from common.inference import ranking, rows_to_classify
+from common.inference.about import PREDICTOR, Stored
+from common.inference.new_input import with_new_classes
+from common.inference.numpy_model import NumpyModel, Unsupported
+from common.run.folder import files_of_run
+from common.settings import DEVICES, Group, RuntimeSettings, setting
+
+if TYPE_CHECKING:
+    from common.inference.export import Export
 
 
 @dataclass(frozen=True)
@@ -20,45 +40,152 @@ class PredictSettings(Group):
     """Prediction"""
 
     run_dir: str = setting("", "a finished run, or a folder saved from Python")
-    features: str = setting("", "raw features, .npy or .csv, one row for each example")
-    output: str = setting("", "the CSV to write: row (from 0), class, score")
+    features: str = setting("", "raw features, .npy, .csv or .mat, one row for each example")
+    output: str = setting("", "the CSV to write: row (from 0) or file, class, score")
     among: str = setting("all", "the candidate classes", ("all", "unseen"))
     top_k: int = setting(1, "classes to list for each row, best first", at_least=1)
-    attributes: str = setting("", "a CSV like attributes.csv, with classes to add as unseen")
-    overwrite: bool = setting(False, "replace --output if it exists")
+    attributes: str = setting("", "a file like attributes.csv, with classes to add as unseen")
+    overwrite: bool = setting(False, "replace --output and --report if they exist")
+    images: tuple[str, ...] = setting((), "a photograph or a folder of them; may be repeated")
+    skip_unreadable: bool = setting(False, "go on without photographs that cannot be read")
+    descriptions: str = setting("", "a file like descriptions.csv, with classes to add as unseen")
+    classes: str = setting("", "names of classes to add, such as dodo,kiwi")
+    probabilities: bool = setting(False, "add a column of calibrated probabilities")
+    min_probability: float = setting(0.0, "leave the class empty below this", at_least=0, at_most=1)
+    explain: bool = setting(False, "name the attributes that favour a class over the runner-up")
+    report: str = setting("", "an HTML page to write, of the photographs by predicted class")
+    device: str = setting("auto", "for encoders and added classes; scoring needs no GPU", DEVICES)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _check(settings: PredictSettings) -> None:
+    require_flags(settings, "run_dir", "output")
+    if bool(settings.features) == bool(settings.images):
+        raise UserError("give either --features or --images")
+    if settings.report and not settings.images:
+        raise UserError("--report shows photographs, so it needs --images")
+    if settings.report and _path(settings.report).resolve() == _path(settings.output).resolve():
+        raise UserError("--report and --output must be two files")
+    given = filter(None, (settings.features, settings.attributes, settings.descriptions))
+    inputs = [*map(_path, given), *files_of_run(_path(settings.run_dir))]
+    for output in map(_path, filter(None, (settings.output, settings.report))):
+        photographs = photographs_at(map(_path, settings.images)) if output.exists() else []
+        require_new(output, settings.overwrite, inputs + photographs)
+
+
+def _open(
+    settings: PredictSettings, embedder: Embedder, stack: contextlib.ExitStack
+) -> "NumpyModel | Export":
+    """TensorFlow is started only if the generator is needed, or the model has other layers."""
+    folder = _path(settings.run_dir)
+    names = listed(settings.classes)
+    attributes = read_attributes(_path(settings.attributes), names) if settings.attributes else None
+    described = read_descriptions(_path(settings.descriptions)) if settings.descriptions else None
+    if not (names or attributes or described or settings.explain or settings.device == "gpu"):
+        with contextlib.suppress(Unsupported):
+            return NumpyModel(folder / PREDICTOR)
+    stack.enter_context(device.working_on(embedder.start()))
+    from common.inference.export import Export
+
+    export = Export.load(folder)
+    # With word vectors, the names pick the classes out of that file.
+    if names and (export.about.text_encoder or not attributes):
+        known = ClassIndex([*export.classes("all")], "the model")
+        new = [name for name in names if known.find(name) is None]
+        described = (names_as_descriptions(new, "--classes") | (described or {})) or None
+    source = settings.descriptions or settings.attributes or "--classes"
+    return with_new_classes(export, attributes, described, embedder, source)
+
+
+def _explanations(
+    export: "Export", among: str, rows: np.ndarray, best: ranking.Best, shown: int
+) -> dict[str, np.ndarray]:
+    """Each listed class is set against the next best."""
+    from common.inference.explanation import explain
+
+    names = np.array(export.classes(among), object)
+    positions = np.flatnonzero(np.isin(export.classes("all"), names))
+    own = best.columns[:, :shown].ravel()
+    rival = best.columns[:, np.minimum(np.arange(1, shown + 1), len(names) - 1)].ravel()
+    reasons = explain(export, np.repeat(rows, shown, axis=0), positions[own], positions[rival])
+    return {"runner_up": np.where(rival == own, "", names[rival]), "because": np.array(reasons)}
+
+
+def _columns(
+    model: "NumpyModel | Export",
+    blocks: Iterable[Features],
+    settings: PredictSettings,
+    temperature: float | None,
+) -> Iterator[dict[str, np.ndarray]]:
+    """The output's columns by heading, for successive blocks: `top_k` lines for each row."""
+    names, done = np.array(model.classes(settings.among), object), 0
+    shown = min(settings.top_k, len(names))
+    for block in blocks:
+        scores, first = model.scores(block.values, settings.among), done
+        for best in ranking.best_of(scores, shown + settings.explain, temperature, first):
+            own = slice(done - first, done - first + len(best.columns))
+            numbers, done = np.arange(done, first + own.stop), first + own.stop
+            columns = {} if settings.images else {"row": np.repeat(numbers, shown)}
+            ids = (
+                {block.id_heading: np.repeat(np.array(block.ids[own], object), shown)}
+                if block.ids
+                else {}
+            )
+            found = {"class": names[best.columns[:, :shown]], "score": best.scores[:, :shown]}
+            # For features the first three columns never change.
+            columns |= ids | found if settings.images else found | ids
+            if best.probabilities is not None:
+                columns["probability"] = best.probabilities[:, :shown]
+                columns["class"][columns["probability"] < settings.min_probability] = ""
+            if settings.explain and not isinstance(model, NumpyModel):
+                columns |= _explanations(model, settings.among, block.values[own], best, shown)
+            yield {heading: column.ravel() for heading, column in columns.items()}
+    kind = "photographs" if settings.images else "rows"
+    note(f"Classified {done:,} {kind} among {len(names):,} classes into {settings.output}")
+
+
+def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
+    for number, columns in enumerate(blocks):
+        yield from [list(columns)] * (not number)
+        yield from zip(*columns.values(), strict=True)
 
 
 def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, PredictSettings, arguments)
-    for name in ("run_dir", "features", "output"):
-        if not getattr(settings, name):
-            raise UserError(f"--{name} is required")
-    run_dir, source, output, new_classes = (
-        Path(each).expanduser()
-        for each in (settings.run_dir, settings.features, settings.output, settings.attributes)
-    )
-    if output.exists() and not settings.overwrite:
-        raise UserError(f"{output} exists: give another --output, or --overwrite")
-    features = read_features(source)
-    added = read_attributes(new_classes) if settings.attributes else None
+    _check(settings)
+    folder, output = _path(settings.run_dir), _path(settings.output)
+    stored = Stored.read(folder)
+    about, wanted = stored.about, settings.probabilities or settings.min_probability
+    temperature = about.temperature(settings.among) if wanted else None
+    start = partial(device.start, RuntimeSettings(device=settings.device))
+    embedder = Embedder(skip_unreadable=settings.skip_unreadable, start=start)
 
-    device.start(RuntimeSettings())
-    from common.training.export import Export
+    with contextlib.ExitStack() as stack:
+        model = _open(settings, embedder, stack)
+        if isinstance(model, NumpyModel):
+            stored.require_classes(model.classes("all"), folder)
+        blocks: Iterable[Features]
+        if settings.images:
+            blocks = [rows_to_classify.embedded([*map(_path, settings.images)], about, embedder)]
+        else:
+            blocks = rows_to_classify.streamed(_path(settings.features), about, model.width)
+        lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature))
+        lines = list(lines) if settings.report else lines
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(output, lines)
+        if settings.report:
+            from common.reporting.pages import photograph_page
 
-    export = Export.load(run_dir)
-    export.require_width(features, str(source))
-    if added:
-        export = export.with_classes(added, str(new_classes))
-    names = export.classes(settings.among)
-    columns, scores = export.top_classes(features, settings.among, settings.top_k)
-    rows = (
-        (row, names[column], score)
-        for row in range(len(features))
-        for column, score in zip(columns[row], scores[row], strict=True)
-    )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(output, itertools.chain([("row", "class", "score")], rows))
-    note(f"Classified {len(features):,} rows among {len(names):,} classes into {output}")
+            firsts = list(lines)[1 :: min(settings.top_k, len(model.classes(settings.among)))]
+            found = [
+                (Path(each[0]), each[1], each[2], each[3] if temperature else None)
+                for each in firsts
+            ]
+            _path(settings.report).parent.mkdir(parents=True, exist_ok=True)
+            write_text(_path(settings.report), photograph_page(found))
 
 
 if __name__ == "__main__":

@@ -4,15 +4,27 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
-import flags as packaged
-from common.command_line import build, expand_flagfiles, parse_flags, spell
+from common import methods
+from common.command_line import (
+    FLAG_FOLDER,
+    build,
+    expand_flagfiles,
+    flag_names,
+    parse_flags,
+    spell,
+)
 from common.data import catalog
-from common.methods import settings_class
+from common.errors import UserError
+from common.files import read_json
+from common.formats import FORMAT_VERSION
+from common.methods.registry import own_presets, settings_class
 from common.settings import (
     DataSettings,
+    FitSettings,
     GanSettings,
     Group,
     ProtocolSettings,
@@ -21,10 +33,24 @@ from common.settings import (
     ScoringSettings,
 )
 
-# These say where the data is and how often to save. No result depends on them.
-INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds")
+# From the name of a preset file to its flags.
+Preset = Callable[[str], list[str]]
+
+PRESETS = FLAG_FOLDER / "presets"
+# These say where the data is, and what to log and when. No result depends on them.
+INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds", "tensorboard", "figure_format")
 AFTER_TRAINING = (*(field.name for field in dataclasses.fields(ScoringSettings)), "export")
-AFTER_SEARCH = (*AFTER_TRAINING, *GanSettings.__annotations__, "seed", "patience")
+AFTER_SEARCH = (
+    *AFTER_TRAINING,
+    *(GanSettings.__dataclass_fields__.keys() - FitSettings.__dataclass_fields__.keys()),
+    "seed",
+    "patience",
+)
+# Every flags.cfg since the first release has all of these, and nobody types them all.
+WHOLE_RUN = {
+    "dataset", "split", "data_url", "class_embedding", "preset", "split_seed", "search_folds",
+    "validation_row_share", "class_span", "max_synthesized_rows", "svm_penalty", "tf32", "export",
+}  # fmt: skip
 
 
 def groups_of(method: str) -> list[type[Group]]:
@@ -37,23 +63,77 @@ def groups_of(method: str) -> list[type[Group]]:
     ]
 
 
-def resolve(method: str, arguments: Sequence[str], *other_groups: type[Group]) -> RunSettings:
-    """The settings that `arguments` ask of `method`. Flags of `other_groups` are passed over."""
-    groups, arguments = [*groups_of(method), *other_groups], expand_flagfiles(arguments)
-    asked = parse_flags(groups, arguments)
-    data = catalog.canonical(build(DataSettings, asked))
-    preset = build(ProtocolSettings, asked).preset
+def choosers(method: str) -> tuple[str, ...]:
+    """The settings that decide which presets apply."""
+    return ("dataset", "split", "preset", *methods.describe(method).preset_switches)
 
-    names = [method]
-    if preset == "tuned":
-        names.append(f"{method}_tuned")
-    elif not catalog.is_folder(data):
+
+def _packaged(name: str) -> list[str]:
+    path = PRESETS / f"{name}.cfg"
+    return [f"--flagfile={path}"] if path.exists() else []
+
+
+def _of_format_1(name: str) -> list[str]:
+    return read_json(PRESETS / "format-1.json").get(name, "").split()
+
+
+def _preset_flags(method: str, asked: dict[str, Any], preset: Preset) -> list[str]:
+    def own(name: str) -> list[str]:
+        flags = (in_module or {}).get(name, ())
+        return flags.split() if isinstance(flags, str) else list(flags)
+
+    data, in_module = catalog.canonical(build(DataSettings, asked)), own_presets(method)
+    record = methods.describe(method)
+    flags = preset("every_method") + (preset(method) if in_module is None else own("paper"))
+    if record.members or build(ProtocolSettings, asked).preset == "tuned":
+        flags += preset(f"{method}_tuned") if in_module is None else preset("tuned") + own("tuned")
+    elif catalog.is_folder(data):
+        flags += preset("own_data")
+    else:
         benchmark = data.dataset if data.split == "PS" else f"{data.dataset}_text"
-        names += [benchmark, f"{method}_{benchmark}"]
-    if asked.get("prototypes_only"):
-        names.append("prototypes_only")
-    files = (packaged.FOLDER / "presets" / f"{name}.cfg" for name in names)
-    values = parse_flags(groups, [*(f"--flagfile={f}" for f in files if f.exists()), *arguments])
+        flags += preset(benchmark) + preset(f"{method}_{benchmark}")
+    return flags + [flag for name in record.preset_switches if asked[name] for flag in preset(name)]
+
+
+def departures(settings: RunSettings, format: int = FORMAT_VERSION) -> list[str]:
+    """The settings that differ from what the presets alone set, in the release of `format`."""
+    values = settings.values()
+    flags = tuple(as_flags({name: values[name] for name in choosers(settings.method)}))
+    implied = _implied(settings.method, flags, _of_format_1 if format == 1 else _packaged)
+    return [name for name, value in values.items() if value != implied[name]]
+
+
+@cache
+def _implied(method: str, flags: tuple[str, ...], preset: Preset) -> dict[str, Any]:
+    return _resolve(method, flags, (), preset).values()
+
+
+def resolve(method: str, arguments: Sequence[str], *other_groups: type[Group]) -> RunSettings:
+    """The settings that `arguments` ask of `method`. Flags of `other_groups` are passed over.
+
+    A run's flags.cfg gets no presets: a flag that it lacks is newer, and its default is what
+    that run did.
+    """
+    whole = flag_names(arguments) >= WHOLE_RUN
+    return _resolve(method, arguments, other_groups, None if whole else _packaged)
+
+
+def resolve_in_format_1(method: str, arguments: Sequence[str]) -> RunSettings:
+    """What the same flags meant under the first release's presets."""
+    return _resolve(method, arguments, (), _of_format_1)
+
+
+def _resolve(
+    method: str,
+    arguments: Sequence[str],
+    other_groups: Sequence[type[Group]],
+    preset: Preset | None,
+) -> RunSettings:
+    groups, arguments = [*groups_of(method), *other_groups], expand_flagfiles(arguments)
+    values = parse_flags(groups, arguments)
+    data = catalog.canonical(build(DataSettings, values))
+    if preset:
+        values = parse_flags(groups, [*_preset_flags(method, values, preset), *arguments])
     return RunSettings(
         method,
         data,
@@ -66,6 +146,23 @@ def resolve(method: str, arguments: Sequence[str], *other_groups: type[Group]) -
 
 def as_flags(values: dict[str, Any]) -> list[str]:
     return [f"--{name}={spell(value)}" for name, value in values.items()]
+
+
+def as_shown(values: dict[str, Any]) -> str:
+    """As flags for people to read, with fractions rounded."""
+    rounded = {n: float(f"{v:.3g}") if isinstance(v, float) else v for n, v in values.items()}
+    return " ".join(as_flags(rounded))
+
+
+def members_of(settings: RunSettings) -> list[str]:
+    """The methods that `auto` compares, cheapest first. Any other method has none."""
+    known = methods.describe(settings.method).members
+    asked = [
+        name.strip() for name in settings.values().get("members", "").split(",") if known and name
+    ]
+    if unknown := set(asked) - set(known):
+        raise UserError(f"--members has no {min(unknown)!r}; there are: {', '.join(known)}")
+    return [name for name in known if name in asked or not asked]
 
 
 def digest(settings: RunSettings, ignoring: Iterable[str] = ()) -> str:
@@ -83,4 +180,5 @@ def digest(settings: RunSettings, ignoring: Iterable[str] = ()) -> str:
 
 def folder_name(settings: RunSettings) -> str:
     dataset = re.sub(r"[^\w.]+", "_", catalog.display_name(settings.data))
-    return f"{settings.method}-{dataset}-{digest(settings)}"
+    method = re.sub(r"[^\w.]+", "_", settings.method)
+    return f"{method}-{dataset}-{digest(settings)}"

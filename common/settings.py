@@ -7,12 +7,21 @@ TensorFlow and scikit-learn, so that `--help` and a bad flag answer at once.
 import dataclasses
 import math
 import operator
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from common import lazy
 from common.errors import UserError
 
 XLSA17_URL = "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip"
+IMAGE_ENCODER = "hf://facebook/dinov2-small"
+TEXT_ENCODER = "hf://sentence-transformers/all-MiniLM-L6-v2"
+DEVICES = ("auto", "gpu", "cpu")
+FIGURE_FORMATS = ("png", "pdf", "svg")
+ENCODER_HELP = "a KerasHub preset, an hf:// name or a folder"
+
+__getattr__ = lazy.attributes(__name__, {"EszslSettings": "common.methods.settings"})
 
 _BOUNDS = {
     "at_least": operator.ge,
@@ -22,9 +31,21 @@ _BOUNDS = {
 }
 
 
-def setting(default: Any, help: str, choices: tuple[str, ...] = (), **bounds: float) -> Any:
-    """A dataclass field with its help text and its allowed values."""
-    metadata = {"help": help, "choices": choices, "bounds": bounds}
+Values = Mapping[str, Any]
+
+
+def setting(
+    default: Any,
+    help: str,
+    choices: tuple[str, ...] = (),
+    used_if: Callable[[Values], object] | None = None,
+    **bounds: float,
+) -> Any:
+    """A dataclass field with its help text and its allowed values.
+
+    `used_if` says, from all of a run's settings, whether this one has any effect.
+    """
+    metadata = {"help": help, "choices": choices, "used_if": used_if, "bounds": bounds}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -34,7 +55,7 @@ class Group:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, choices = getattr(self, field.name), field.metadata["choices"]
+            value, choices = getattr(self, field.name), field.metadata.get("choices")
             if value is None:
                 continue
             if isinstance(value, float) and not math.isfinite(value):
@@ -43,26 +64,61 @@ class Group:
                 raise UserError(f"--{field.name} must not contain a line break")
             if choices and value not in choices:
                 raise UserError(f"--{field.name}={value} must be one of {', '.join(choices)}")
-            for kind, bound in field.metadata["bounds"].items():
+            for kind, bound in field.metadata.get("bounds", {}).items():
                 if not _BOUNDS[kind](value, bound):
                     limit = f"{kind.replace('_', ' ')} {bound}"
                     raise UserError(f"--{field.name}={value} must be {limit}")
+
+
+def _validated(values: Values) -> bool:
+    return values["validate"]
+
+
+def _trains_gan(values: Values) -> bool:
+    return "epochs" in values and not values.get("prototypes_only")
+
+
+def _whitened(values: Values) -> bool:
+    return values["scaling"] == "whiten"
+
+
+def _linear_classifier(values: Values) -> bool:
+    return values["classifier"] in ("softmax", "svm")
+
+
+def _reading(*kinds: str) -> Callable[[Values], bool]:
+    """`reads` is no setting: it lists the kinds of input that the dataset turned out to have."""
+    return lambda values: any(kind in values["reads"] for kind in kinds)
 
 
 @dataclass(frozen=True)
 class DataSettings(Group):
     """Data"""
 
-    dataset: str = setting("DIGITS", "AWA1, AWA2, APY, SUN, CUB, NAB, DIGITS or a folder")
+    dataset: str = setting("DIGITS", "AWA1, AWA2, APY, SUN, CUB, FLO, NAB, DIGITS or a folder")
     split: str | None = setting(None, "auto is PS, or SCS for NAB", ("PS", "SCS", "SCE"))
     data_dir: str = setting("", "where the benchmarks are; empty is the user's cache folder")
     data_url: str = setting(XLSA17_URL, "the archive to fetch when a benchmark is missing")
-    image_embedding: str = setting("res101", "xlsa17 layout: features come from NAME.mat")
-    class_embedding: str = setting("att", "xlsa17 layout: semantics come from NAME_splits.mat")
+    image_embedding: str = setting(
+        "res101", "xlsa17 layout: features come from NAME.mat", used_if=_reading("xlsa17")
+    )
+    class_embedding: str = setting(
+        "att", "xlsa17 layout: semantics come from NAME_splits.mat", used_if=_reading("xlsa17")
+    )
     seen_test_share: float = setting(
         0.2, "own data: share of each seen class kept for testing; 0 trains on everything",
-        at_least=0, below=1,
+        used_if=_reading("own"), at_least=0, below=1,
     )  # fmt: skip
+    images: str = setting(
+        "", "xlsa17 layout: embed this folder's photographs in place of the stored features",
+        used_if=lambda values: values["images"],
+    )  # fmt: skip
+    image_encoder: str = setting(IMAGE_ENCODER, ENCODER_HELP, used_if=_reading("images"))
+    text_encoder: str = setting(TEXT_ENCODER, ENCODER_HELP, used_if=_reading("text"))
+    skip_unreadable: bool = setting(
+        False, "go on without photographs that cannot be read", used_if=_reading("images")
+    )
+    test: bool = setting(True, "--notest trains and validates without the test rows")
 
 
 @dataclass(frozen=True)
@@ -71,13 +127,38 @@ class ProtocolSettings(Group):
 
     preset: str = setting("paper", "the packaged settings to start from", ("paper", "tuned"))
     seed: int = setting(0, "seeds weights, batches and noise", at_least=0)
-    split_seed: int = setting(0, "seeds the validation classes and held-out rows", at_least=0)
+    split_seed: int = setting(
+        0, "seeds the validation classes and held-out rows", used_if=_validated, at_least=0
+    )
     validate: bool = setting(True, "choose the length and auto values on held-out seen classes")
-    validation_folds: int = setting(1, "validation passes to average", at_least=1, at_most=100)
-    search_folds: int = setting(3, "folds for searches before training", at_least=1, at_most=100)
-    validation_class_share: float = setting(0.2, "seen classes held out", above=0, below=1)
-    validation_row_share: float = setting(0.2, "other classes' rows held out", above=0, below=1)
-    patience: int = setting(10, "epochs without a gain that end a validation pass", at_least=1)
+    validation_folds: int = setting(
+        1, "validation passes to average", used_if=_validated, at_least=1, at_most=100
+    )
+    search_folds: int = setting(
+        3, "folds for searches before training", used_if=_validated, at_least=1, at_most=100
+    )
+    validation_class_share: float = setting(
+        0.2, "seen classes held out",
+        used_if=lambda values: _validated(values) and values["validation"] == "random",
+        above=0, below=1,
+    )  # fmt: skip
+    validation_row_share: float = setting(
+        0.2, "other classes' rows held out", used_if=_validated, above=0, below=1
+    )
+    patience: int = setting(
+        10, "epochs without a gain that end a validation pass",
+        used_if=lambda values: _validated(values) and _trains_gan(values), at_least=1,
+    )  # fmt: skip
+    validation: str = setting(
+        "random", "which classes are held out; official is the benchmark's val_loc",
+        ("random", "official"), used_if=_validated,
+    )  # fmt: skip
+    search_rows: int = setting(
+        0,
+        "searches sample at most this many training rows; 0 is all",
+        used_if=_validated,
+        at_least=0,
+    )
 
 
 @dataclass(frozen=True)
@@ -91,10 +172,14 @@ class FitSettings(Group):
         "minmax", "minmax is [0, 1]; whiten uses the shrunk within-class covariance",
         ("minmax", "whiten", "none"),
     )  # fmt: skip
-    shrinkage: float | None = setting(None, "whitening: weight of the identity", above=0, at_most=1)
-    class_span: bool = setting(True, "whitening: keep only the span of the class means")
+    shrinkage: float | None = setting(
+        None, "whitening: weight of the identity", used_if=_whitened, above=0, at_most=1
+    )
+    class_span: bool = setting(
+        True, "whitening: keep only the span of the class means", used_if=_whitened
+    )
     error_whitening: float | None = setting(
-        0.0, "whitening: weight of the prototypes' prediction errors", at_least=0
+        0.0, "whitening: weight of the prototypes' prediction errors", used_if=_whitened, at_least=0
     )
     ridge_gamma: float | None = setting(None, "kernel ridge: RBF width", above=0)
     ridge_penalty: float | None = setting(None, "kernel ridge: penalty", above=0)
@@ -102,14 +187,33 @@ class FitSettings(Group):
     semantic_components: int = setting(
         0, "reduce wider semantics to this size by PCA; 0 never does", at_least=0
     )
-
-
-@dataclass(frozen=True)
-class EszslSettings(FitSettings):
-    """ESZSL"""
-
-    feature_penalty: float | None = setting(None, "ridge on the features' side", above=0)
-    semantic_penalty: float | None = setting(None, "ridge on the semantics' side", above=0)
+    # Keywords only, because released subclasses' own settings follow by position.
+    _: KW_ONLY
+    origin: str | None = setting(
+        "zero", "what normalisation measures each feature from", ("zero", "minimum", "mean"),
+        used_if=lambda values: values["normalisation"] != "none",
+    )  # fmt: skip
+    widest_feature: float = setting(
+        0.0, "scale down a feature whose range is over this many times the usual; 0 is off",
+        at_least=0,
+    )  # fmt: skip
+    attribute_scaling: str | None = setting(
+        "none", "range maps each attribute to [0, 1]", ("none", "range")
+    )
+    attribute_power: float | None = setting(1.0, "raise each attribute to this power", above=0)
+    semantic_spectrum: float | None = setting(
+        1.0, "raise the semantics' singular values to this power", above=0
+    )
+    text_columns: int = setting(
+        0, "how many of the semantics' last columns embed text; set for descriptions",
+        used_if=lambda values: values["text_columns"], at_least=0,
+    )  # fmt: skip
+    text_weight: float | None = setting(
+        None, "with attributes and text: the text's share of the variance", at_least=0, at_most=1
+    )
+    match_variance: bool = setting(
+        False, "add to synthesized rows the spread that they lack beside real ones"
+    )
 
 
 @dataclass(frozen=True)
@@ -134,6 +238,12 @@ class GanSettings(FitSettings):
     )
     precision: str = setting("float32", "of the large matrix products", ("float32", "bfloat16"))
 
+    _: KW_ONLY
+    probe: str = setting(
+        "centroid", "the classifier that scores each epoch of validation", ("centroid", "softmax"),
+        used_if=_validated,
+    )  # fmt: skip
+
     @property
     def rectified_output(self) -> bool:
         if self.output_activation is None:
@@ -155,24 +265,55 @@ class ScoringSettings(Group):
     samples_per_class: int | None = setting(None, "synthesized rows for each class", at_least=1)
     max_synthesized_rows: int = setting(100_000, "bounds an auto sample count", at_least=1)
     seen_offset: float | None = setting(None, "calibration: subtracted from seen classes' scores")
-    classifier_epochs: int = setting(40, "softmax and SVM: passes", at_least=1)
-    classifier_max_updates: int = setting(
-        2000, "softmax and SVM: a bound on the updates; 0 is none", at_least=0
+    classifier_epochs: int = setting(
+        40, "softmax and SVM: passes", used_if=_linear_classifier, at_least=1
     )
-    classifier_batch_size: int = setting(128, "softmax and SVM: rows in a batch", at_least=1)
-    classifier_learning_rate: float = setting(3e-3, "softmax and SVM: Adam's step size", above=0)
-    svm_penalty: float = setting(1e-3, "SVM: weight of half the squared norm", at_least=0)
+    classifier_max_updates: int = setting(
+        2000,
+        "softmax and SVM: a bound on the updates; 0 is none",
+        used_if=_linear_classifier,
+        at_least=0,
+    )
+    classifier_batch_size: int = setting(
+        128, "softmax and SVM: rows in a batch", used_if=_linear_classifier, at_least=1
+    )
+    classifier_learning_rate: float = setting(
+        3e-3, "softmax and SVM: Adam's step size", used_if=_linear_classifier, above=0
+    )
+    svm_penalty: float = setting(
+        1e-3,
+        "SVM: weight of half the squared norm",
+        used_if=lambda values: values["classifier"] == "svm",
+        at_least=0,
+    )
+    paired_noise: bool = setting(
+        False, "draw noise in opposite pairs, which steadies a class's mean"
+    )
+    shots: int = setting(
+        0, "also score with this many test rows of each unseen class as examples",
+        used_if=lambda values: values["shots"], at_least=0,
+    )  # fmt: skip
+    shot_draws: int = setting(
+        10, "draws of those examples to average", used_if=lambda values: values["shots"], at_least=1
+    )
+    transductive: bool = setting(False, "also score after adapting to the unlabelled test rows")
 
 
 @dataclass(frozen=True)
 class RuntimeSettings(Group):
     """Machine and output"""
 
-    device: str = setting("auto", "where to train", ("auto", "gpu", "cpu"))
-    jit_compile: bool | None = setting(None, "use XLA; auto does, except for bfloat16 on a CPU")
+    device: str = setting(
+        "auto", "gpus splits each batch among all visible GPUs", (*DEVICES, "gpus")
+    )
+    jit_compile: bool | None = setting(
+        None, "use XLA; auto does, except for bfloat16 on a CPU", used_if=_trains_gan
+    )
     tf32: bool = setting(False, "let a GPU round float32 products to TensorFloat-32")
     export: bool = setting(True, "save model.keras and generator.keras")
     checkpoint_seconds: float = setting(5.0, "least time between checkpoints", at_least=0)
+    tensorboard: bool = setting(False, "log each epoch to the run folder's tensorboard/")
+    figure_format: str = setting("png", "of the figures", FIGURE_FORMATS)
 
 
 @dataclass(frozen=True)

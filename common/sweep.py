@@ -1,15 +1,16 @@
 """Run a grid of settings, or one of the papers' experiments.
 
-python -m common.sweep --method=baae --vary=NAME=V1,V2 [--vary=...] [-- RUN_FLAGS]
-python -m common.sweep --experiment=baae_table2 [-- RUN_FLAGS]
+zsl sweep --method=baae --vary=NAME=V1,V2 [--vary=...] [-- RUN_FLAGS]
+zsl sweep --experiment=baae_table2 [-- RUN_FLAGS]
+
+It is also python -m common.sweep.
 """
 
 from pathlib import Path
 
 from common.command_line import run_command
 from common.experiments import grid, reports, sweeps
-from common.files import write_text
-from common.training.run_folder import RunFolder
+from common.run.folder import RunFolder
 
 
 def main(arguments: list[str]) -> int:
@@ -21,11 +22,9 @@ def main(arguments: list[str]) -> int:
             print(output_dir / point.folder_name, *point.varied, *["(finished)"] * finished)
         return 0
     if sweep.report == "datasets":
-        table, complete = reports.count_datasets(points)
-        output_dir.mkdir(parents=True, exist_ok=True)
-        write_text(output_dir / "datasets.md", table + "\n")
-        print(table)
-        return int(not complete)
+        rows = reports.dataset_rows(points)
+        print(reports.write_table(sweep, points, output_dir, rows)[1])
+        return int(any(row["images"] == reports.NO_DATA for row in rows))
     gaps = sweeps.run_points(sweep, points, output_dir)
     print(reports.report(sweep, points, gaps, output_dir))
     return int(bool(gaps))

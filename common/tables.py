@@ -1,11 +1,12 @@
-"""Gather a folder of runs into a table: python -m common.tables --runs=DIR"""
+"""Gather a folder of runs into a table: zsl tables, or python -m common.tables --runs=DIR"""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from common.command_line import parse_command, run_command
+from common.errors import UserError, note
 from common.experiments import tables
-from common.experiments.summary import METRICS, USUAL_METRICS, metric_names
+from common.reporting.summary import METRICS, metric_names
 from common.settings import Group, setting
 
 
@@ -15,16 +16,29 @@ class TableSettings(Group):
 
     runs: str = setting("runs", "a folder with run folders at any depth")
     format: str = setting("markdown", "written to stdout", ("markdown", "csv", "latex"))
-    metrics: str = setting(USUAL_METRICS, f"any of {', '.join(METRICS)}")
+    metrics: str = setting("", f"any of {', '.join(METRICS)}; empty is the usual ones")
     scores: str = setting("test", "which scores to show", ("test", "validation"))
+    where: tuple[str, ...] = setting((), "FLAG=VALUE: keep only such runs; may be repeated")
+    decimals: int = setting(1, "of the scores", at_least=0, at_most=10)
+    caption: str = setting("", "for LaTeX, as plain text")
+    folders: bool = setting(False, "name each row's run folders")
+    interval: bool = setting(False, "add T's 95% interval over the unseen classes")
+    compare: bool = setting(False, "test each row's T against the best on its data, class by class")
 
 
 def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, TableSettings, arguments)
-    runs = tables.find_runs(Path(settings.runs).expanduser())
+    runs = tables.having(tables.find_runs(Path(settings.runs).expanduser()), settings.where)
     validation = settings.scores == "validation"
-    rows = tables.gather(runs, metric_names(settings.metrics), validation=validation)
-    print(tables.render(rows, settings.format))
+    if not validation and tables.untested(runs):
+        note("No run has test scores, so these are validation's")
+        validation = True
+    if validation and (settings.interval or settings.compare):
+        raise UserError("--interval and --compare need test scores")
+    extras = tables.Extras(settings.folders, settings.interval, settings.compare)
+    rows = tables.gather(runs, metric_names(settings.metrics), validation=validation, extras=extras)
+    caption = settings.caption or "Per-class top-1 accuracy (%) on validation classes." * validation
+    print(tables.render(rows, settings.format, settings.decimals, caption))
 
 
 if __name__ == "__main__":

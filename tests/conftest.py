@@ -3,8 +3,8 @@ import os
 import hypothesis
 import pytest
 
+from common import device
 from common.settings import RuntimeSettings
-from common.training import device
 from tests import samples
 
 hypothesis.settings.register_profile(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from common import presets, run
-from common.training.run_folder import RunFolder
+from common.run.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

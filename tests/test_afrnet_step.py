@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from afrnet_tf.config import Settings
 from afrnet_tf.model import AFRNet
-from common.training.randomness import Seed
+from common.randomness import Seed
 from tests import reference
 from tests.reference import forward, weights_of
 

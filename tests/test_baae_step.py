@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 from baae_tf.config import Settings
 from baae_tf.model import BAAE, TERMS
-from common.training.randomness import Seed
+from common.randomness import Seed
 from tests import reference
 from tests.reference import forward, weights_of
 
@@ -128,11 +128,14 @@ def test_released_weights_are_the_bias_corrected_average():
 
 
 def test_keras_fit_drives_the_same_step():
-    by_hand, by_keras = build(), build()
+    by_hand, by_keras, untrained = (build(learning_rate=0.05) for _ in range(3))
     for _ in range(2):
         by_hand.train_step(BATCH)
     by_keras.compile()
     by_keras.fit(tf.data.Dataset.from_tensors(BATCH), epochs=2, verbose=0, shuffle=False)
-    np.testing.assert_allclose(
-        weights_of(by_keras.encoder)[0], weights_of(by_hand.encoder)[0], atol=1e-6
-    )
+    for name in NETWORKS:
+        ours, keras_own, start = (
+            weights_of(getattr(model, name))[0] for model in (by_hand, by_keras, untrained)
+        )
+        assert np.abs(ours - start).max() > 0.05
+        np.testing.assert_allclose(keras_own, ours, atol=1e-4)

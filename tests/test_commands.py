@@ -21,7 +21,7 @@ def test_a_run_from_start_to_reuse(method, own, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     results = json.loads((folder / "results.json").read_text())
     assert re.fullmatch(f"{method}-my_birds-[0-9a-f]+", folder.name)
-    assert (results["format_version"], results["method"], results["seed"]) == (1, method, 0)
+    assert (results["format_version"], results["method"], results["seed"]) == (2, method, 0)
     assert re.search(
         rf"test +{results['zsl']['top1']:.1f} +{results['gzsl']['unseen']:.1f}", done.stdout
     )
@@ -31,6 +31,7 @@ def test_a_run_from_start_to_reuse(method, own, tmp_path):
     assert {path.name for path in folder.glob("[!.]*")} == {
         "classes.json", "flags.cfg", "generator.keras", "history.csv", "losses.png",
         "model.keras", "per_class.png", "results.json", "run.json", "seen_unseen.png",
+        "adaptation.npz", "predictions.csv", "reliability.png", "samples.csv", "summary.md",
     }  # fmt: skip
 
     repeated = run_here(method, tmp_path / "repeated", f"--flagfile={folder / 'flags.cfg'}")
@@ -79,7 +80,7 @@ def test_the_wheel_holds_the_flag_files_and_works_from_another_folder(tmp_path):
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    data = [*ROOT.glob("flags/**/*.cfg"), ROOT / "common/experiments/published.json"]
+    data = [*ROOT.glob("flags/**/*.[cj][fs][go]*"), ROOT / "common/reporting/published.json"]
     assert all((tmp_path / "site" / path.relative_to(ROOT)).is_file() for path in data)
     listed = subprocess.check_output(
         [sys.executable, "-m", "common.sweep", "--experiment=baae_table4", "--dry_run"],

@@ -7,7 +7,7 @@ import tensorflow as tf
 from common import methods, presets
 from common.data.dataset import TrainingSet
 from common.data.splits import Folds
-from common.training.randomness import Seed
+from common.randomness import Seed
 from common.training.stepper import Stepper
 from tests import samples
 from tests.helpers import TINY

@@ -11,8 +11,8 @@ from common.evaluation import sample_counts
 from common.evaluation.calibration import Contest, best_offset
 from common.evaluation.classifiers import class_scores
 from common.evaluation.metrics import harmonic_mean, mean_class_accuracy
+from common.randomness import Seed
 from common.settings import ScoringSettings
-from common.training.randomness import Seed
 
 
 def test_classes_count_equally_whatever_their_size():

@@ -12,11 +12,11 @@ from afrnet_tf.selection import select_dimensions
 from afrnet_tf.svr import choose_svr, fit_svr
 from common.data.dataset import TrainingSet
 from common.data.splits import Folds
-from common.experiments.eszsl import Problem
 from common.features import scaling, steps
 from common.features.kernel_ridge import fit_kernel_ridge
-from common.features.search import coordinate_search
 from common.features.semantics import pca, rbf_kernel
+from common.methods.eszsl import Problem
+from common.methods.search import coordinate_search
 from common.settings import EszslSettings, FitSettings, ProtocolSettings
 from tests.samples import FEATURES, IS_TRAIN, LABELS, SEMANTICS
 

@@ -1,3 +1,5 @@
+import itertools
+import re
 import subprocess
 import sys
 
@@ -9,6 +11,8 @@ from common.data import catalog
 from common.errors import UserError
 from common.methods import METHODS
 from tests.helpers import ROOT
+
+PRESETS = ("paper", "tuned")
 
 
 @pytest.mark.parametrize("data", ["AWA1", "AWA2", "APY", "SUN", "CUB --split=SCS"])
@@ -42,9 +46,20 @@ def test_settings_survive_being_written_as_flags(method, preset):
         assert presets.resolve(method, presets.as_flags(settings.values())) == settings
 
 
-def test_every_benchmark_has_a_preset():
-    for name in (*catalog.XLSA17, "DIGITS", "CUB_text", "NAB_text"):
-        assert (flags.FOLDER / "presets" / f"baae_{name}.cfg").is_file()
+def test_every_preset_file_is_reached_and_takes_effect(monkeypatch):
+    read, packaged = set(), presets._packaged
+    monkeypatch.setattr(presets, "_packaged", lambda name: read.add(name) or packaged(name))
+    datasets = [
+        [f"--dataset={n}", f"--split={s}"] for n, its in catalog.SPLITS.items() for s in its
+    ]
+    for method, data, preset in itertools.product(METHODS, [*datasets, ["--dataset=x"]], PRESETS):
+        presets.resolve(method, [*data, f"--preset={preset}"])
+    files = {path.stem: path.read_text() for path in (flags.FOLDER / "presets").glob("*.cfg")}
+    included = set(re.findall(r"--flagfile=(\w+)", "".join(files.values())))
+    assert files.keys() - read - included == {"afrnet_in_auto"}
+
+    ceilings = {"AWA1": 30, "AWA2": 30, "APY": 60, "SUN": 50, "CUB": 30, "NAB": 20, "DIGITS": 40}
+    assert {n: presets.resolve("baae", [f"--dataset={n}"]).fit.epochs for n in ceilings} == ceilings
 
 
 def test_flag_files_as_editors_save_them(tmp_path):
@@ -95,6 +110,12 @@ def test_absurd_sizes_are_refused_with_an_estimate(own, name):
         "common.tables",
         "common.baselines",
         "common.predict",
+        "common.train",
+        "common.adapt",
+        "common.embed",
+        "common.report",
+        "common.synthesize",
+        "common.figures",
     ],
 )
 @pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("--wrong", 1)])

@@ -156,7 +156,7 @@ def test_attributes_survive_a_round_trip(tmp_path_factory, values, names, delimi
         ("attributes.csv", "0.5488,", "", "line 2 has 4 filled cells, not 5"),
         ("attributes.csv", "0.5488", '"1,234"', "both . and ,"),
         ("attributes.csv", "crow", " EAGLE", "one class twice: 'EAGLE' and 'eagle'"),
-        ("attributes.csv", "class,beak,wing,tail,song\n", "", "first row must be a header"),
+        ("attributes.csv", "class,beak,wing,tail,song", "kind,9,7,5,3", "a header or the class"),
         ("attributes.csv", "lark", "Total", "line 13 looks like a row of totals"),
         ("attributes.csv", "crow", "", "line 5 has no class name"),
         ("features.csv", str(FEATURES[0, 0]), "n/a", "features.csv, line 2, column 1 is 'n/a'"),
@@ -193,7 +193,7 @@ def test_broken_arrays_are_named(tmp_path):
         with pytest.raises(UserError, match=message):
             read_features(path)
     for shape, message in (
-        ((10**9, 2048), "would need about 16,384 GB"),
+        ((10**9, 2048), "not a readable"),
         ((9, 9), "not a readable"),
     ):
         with path.open("wb") as file:

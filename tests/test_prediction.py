@@ -16,7 +16,7 @@ from afrnet_tf import AFRNetClassifier
 from baae_tf import BAAEClassifier
 from common import predict, presets
 from common.errors import UserError
-from common.experiments.summary import summarise
+from common.reporting.summary import summarise
 from tests import samples
 from tests.helpers import TINY, command, run_here
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES, SEMANTICS

@@ -57,7 +57,7 @@ def test_the_length_is_the_probes_best_and_the_ceiling_is_reported(xlsa, tmp_pat
         best.append(int(np.argmax(probes)) + 1)
         assert len(probes) == best[-1] + 2
     assert results["training"]["updates"] == round(np.mean(best)) * 9
-    assert results["choices"].keys() == {"epochs", "seen_offset"}
+    assert results["choices"].keys() == {"epochs", "seen_offset", "attribute_scaling"}
     assert not results["validation"]["reached_ceiling"]
     capped = run_here("baae", tmp_path / "capped", *TINY, f"--dataset={xlsa}", "--epochs=1")
     assert capped["validation"]["reached_ceiling"]

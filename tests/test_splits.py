@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from common.data.dataset import TrainingSet
 from common.data.digits import read_digits
 from common.data.splits import validation_fold
+from common.randomness import Seed, batch_rows
 from common.settings import ProtocolSettings
-from common.training.randomness import Seed, batch_rows
 
 
 def numbered(sizes):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from common.training.randomness import Seed
+from common.randomness import Seed
 from common.training.stepper import Stepper
 
 

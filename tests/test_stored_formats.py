@@ -8,7 +8,7 @@ import pytest
 from afrnet_tf import AFRNetClassifier
 from common import presets, run
 from common.experiments import tables
-from common.training.run_folder import RunFolder
+from common.run.folder import RunFolder
 from tests import samples
 from tests.helpers import ROOT
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import psutil
@@ -31,10 +32,18 @@ def test_a_grid_with_a_failing_point_then_only_what_is_missing(own, tmp_path):
     results = [json.loads(path.read_text()) for path in before]
     assert len(results) == 2
     assert results[0]["training"] == results[1]["training"], "both use one generator"
-    assert not list(out.rglob("*.keras"))
+    (kept,) = {path.parent for path in out.rglob("*.keras")}
+    best = max(results, key=lambda each: each["validation"]["zsl"]["top1"])
+    assert json.loads((kept / "results.json").read_text())["validation"] == best["validation"]
+    assert f"The best point's model is in {kept}" in done.stderr
+    assert {log.stem for log in out.glob("logs/*")} == {path.name for path in out.glob("baae-*")}
+    report = (out / "sweep.md").read_text()
 
     command(*sweep, "--vary=learning_rate=0.01", *run_flags)
     assert finished(out) == before
+    assert (out / "sweep.md").read_text() == report
+    assert "failed" not in (out / "sweep-2.md").read_text()
+    assert r"\toprule" in (out / "sweep-2.tex").read_text()
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
@@ -167,4 +176,7 @@ def test_points_run_on_a_local_ray_cluster(own, tmp_path, monkeypatch):
 
 def test_a_dead_ray_address_is_one_line(own, tmp_path):
     call = ("common.sweep", "--method=baae", "--ray_address=127.0.0.1:9", "--", f"--dataset={own}")
-    assert "Ray" in command(*call, cwd=tmp_path, status=1).stderr.splitlines()[-1]
+    pytest.importorskip("ray")
+    (line,) = command(*call, cwd=tmp_path, status=1).stderr.splitlines()
+    assert re.fullmatch(r"error: cannot reach Ray at 127\.0\.0\.1:9: .*refused", line)
+    assert not list(tmp_path.glob("runs/*/run.json"))

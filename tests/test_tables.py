@@ -4,10 +4,11 @@ import json
 import pytest
 
 from common import presets
-from common.experiments import published, tables
-from common.experiments.summary import summarise
+from common.experiments import tables
+from common.reporting import published
+from common.reporting.summary import summarise
+from common.run.folder import RunFolder
 from common.settings import DataSettings
-from common.training.run_folder import RunFolder
 from tests.helpers import command
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from common.data.dataset import Dataset
+from common.data.photographs import Encoders
 from common.errors import DataUnavailable, UserError
 from common.settings import XLSA17_URL, DataSettings
 
@@ -28,11 +29,15 @@ def display_name(data: DataSettings) -> str:
     return Path(data.dataset).name
 
 
+def label(data: DataSettings) -> str:
+    return display_name(data) + ("" if data.split == "PS" else f" {data.split}")
+
+
 def canonical(data: DataSettings) -> DataSettings:
-    """Capital benchmark names, absolute paths and a concrete split. No file is touched."""
+    """Capital benchmark names, absolute paths and a concrete split. No file is read."""
     if not data.dataset.strip():
         raise UserError("--dataset is empty")
-    name = data.dataset.upper() if data.dataset.upper() in SPLITS else _absolute(data.dataset)
+    name = data.dataset.upper() if data.dataset.upper() in SPLITS else _folder(data)
     splits = SPLITS.get(name, ("PS",))
     if data.split not in (None, *splits):
         pairings = ", ".join(f"{each} {'/'.join(known)}" for each, known in SPLITS.items())
@@ -42,7 +47,29 @@ def canonical(data: DataSettings) -> DataSettings:
         dataset=name,
         split=data.split or splits[0],
         data_dir=data.data_dir and _absolute(data.data_dir),
+        images=data.images and _absolute(data.images),
+        image_encoder=absolute_if_folder(data.image_encoder),
+        text_encoder=absolute_if_folder(data.text_encoder),
     )
+
+
+def absolute_if_folder(name: str) -> str:
+    return _absolute(name) if name and os.path.isdir(os.path.expanduser(name)) else name
+
+
+def _data_root(data: DataSettings) -> Path:
+    return Path(
+        _absolute(data.data_dir) if data.data_dir else platformdirs.user_cache_dir("zsl-tf")
+    )
+
+
+def _folder(data: DataSettings) -> str:
+    """A folder here, or else one of that name among the benchmarks, such as FLO."""
+    path, root = _absolute(data.dataset), _data_root(data)
+    if os.path.isdir(path) or Path(data.dataset).name != data.dataset:
+        return path
+    own = root if root.name.upper() == data.dataset.upper() and root.is_dir() else None
+    return str(_named(root, data.dataset) or own or path)
 
 
 def _absolute(path: str) -> str:
@@ -57,11 +84,12 @@ def locate(data: DataSettings) -> Path | None:
         if not Path(data.dataset).is_dir():
             raise UserError(
                 f"--dataset={display_name(data)} is none of {', '.join(SPLITS)}, "
-                f"and there is no folder {data.dataset}"
+                f"and there is no folder {data.dataset}, "
+                f"nor {_data_root(data) / 'xlsa17' / 'data' / display_name(data)}"
             )
         return Path(data.dataset)
 
-    root = Path(data.data_dir or platformdirs.user_cache_dir("zsl-tf"))
+    root = _data_root(data)
     if data.split != "PS":
         name = TEXT_FOLDERS[data.dataset]
         if folder := _find(root, name, "train_test_split_*.mat"):
@@ -86,12 +114,18 @@ def locate(data: DataSettings) -> Path | None:
     )
 
 
-def _find(root: Path, name: str, marker: str) -> Path | None:
-    """`root` may be above the archive, its root, its data folder or the dataset's own."""
+def _named(root: Path, name: str) -> Path | None:
     for parent in (root / "xlsa17" / "data", root / "data", root):
         for folder in sorted(parent.iterdir()) if parent.is_dir() else ():
             if folder.name.upper() == name.upper() and folder.is_dir():
                 return folder
+    return None
+
+
+def _find(root: Path, name: str, marker: str) -> Path | None:
+    """`root` may be above the archive, its root, its data folder or the dataset's own."""
+    if folder := _named(root, name):
+        return folder
     others = {each.upper() for each in (*XLSA17, *TEXT_FOLDERS.values())} - {name.upper()}
     if any(root.glob(marker)):
         if root.name.upper() in others:
@@ -100,22 +134,39 @@ def _find(root: Path, name: str, marker: str) -> Path | None:
     return None
 
 
-def load(data: DataSettings) -> Dataset:
+def layout(data: DataSettings, folder: Path | None) -> str:
+    if folder is None:
+        return "digits"
+    if data.split != "PS":
+        return "gazsl"
+    own = (folder / "attributes.csv").exists() or not any(folder.glob("*.mat"))
+    own = own or (not any(folder.glob("*_splits.mat")) and any(folder.glob("features.*")))
+    return "own" if is_folder(data) and own else "xlsa17"
+
+
+def load(data: DataSettings, encoders: Encoders | None = None) -> Dataset:
     """Read and check a dataset. The readers are imported late, to keep `--help` quick."""
     data = canonical(data)
     folder = locate(data)
+    kind = layout(data, folder)
+    if data.images and kind != "xlsa17":
+        raise UserError(
+            "--images is for benchmarks in the xlsa17 layout; your own folder has its "
+            "photographs in images/<class>/"
+        )
     if folder is None:
         from common.data.digits import read_digits
 
-        return read_digits()
-    if data.split != "PS":
+        return read_digits(data.test)
+    if kind == "gazsl":
         from common.data.gazsl import read_gazsl
 
-        return read_gazsl(folder, data.dataset, str(data.split))
-    if is_folder(data) and ((folder / "attributes.csv").exists() or not any(folder.glob("*.mat"))):
+        return read_gazsl(folder, data.dataset, str(data.split), data.test)
+    if kind == "own":
         from common.data.own import read_own_folder
 
-        return read_own_folder(folder, data.seen_test_share)
+        return read_own_folder(folder, data.seen_test_share, encoders, data.test)
     from common.data.xlsa17 import read_xlsa17
 
-    return read_xlsa17(folder, data.image_embedding, data.class_embedding)
+    photographs = (Path(data.images), encoders) if data.images else None
+    return read_xlsa17(folder, data.image_embedding, data.class_embedding, data.test, photographs)

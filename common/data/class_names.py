@@ -1,5 +1,6 @@
 """Matching class names across users' files."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -17,21 +18,38 @@ def normalise(name: str) -> str:
     return tidy(name).casefold()
 
 
+def readable(name: str) -> str:
+    """A folder's or a file's name as words: `001.Black_footed_Albatross` loses its number."""
+    return normalise(re.sub(r"[_+]", " ", re.sub(r"^\d+[._]\s*(?=[^\W\d])", "", name)))
+
+
 def _as_number(name: str) -> float | None:
     try:
-        return float(name)
+        return None if "_" in name else float(name)
     except ValueError:
         return None
 
 
 class ClassIndex:
-    """Finds a class by its name. `7.0` finds `7` too, if no other class is that number."""
+    """Finds a class by its name.
+
+    `7.0` finds `7` too, and `blue_jay` finds `Blue jay`, if no other class reads the same.
+    """
 
     def __init__(self, names: Sequence[str], source: str) -> None:
         self._by_name: dict[str, int] = {}
         for position, name in enumerate(names):
             if (first := self._by_name.setdefault(normalise(name), position)) != position:
                 raise UserError(f"{source} has one class twice: {names[first]!r} and {name!r}")
+        as_words = list(map(readable, names))
+        alike = Counter(as_words)
+        self._by_words = {
+            each: position for position, each in enumerate(as_words) if alike[each] == 1
+        }
+        self._numbered = [
+            each != re.sub(r"[_+]", " ", normalise(n))
+            for each, n in zip(as_words, names, strict=True)
+        ]
         numbers = [_as_number(name) for name in names]
         counts = Counter(numbers)
         self._by_number = {
@@ -45,4 +63,10 @@ class ClassIndex:
         if key in self._by_name:
             return self._by_name[key]
         number = _as_number(key)
-        return None if number is None else self._by_number.get(number)
+        if number is not None:
+            return self._by_number.get(number)
+        position = self._by_words.get(readable(key))
+        # `1.bird` and `2.bird` are two classes.
+        if position is not None and self._numbered[position] and key[0].isdigit():
+            return None
+        return position

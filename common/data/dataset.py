@@ -2,36 +2,52 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypedDict
 
 import numpy as np
 
+from common.data.rows import BLOCK_ROWS as BLOCK_ROWS
+from common.data.rows import HELD_BYTES, Rows, blocks, column_means, view
 from common.errors import UserError, note
-
-BLOCK_ROWS = 1024
-
-
-def blocks(rows: int, size: int = BLOCK_ROWS) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Float32 feature rows, and each one's class as an index into the semantics."""
+    """Float32 feature rows, and each one's class as an index into the semantics.
+
+    `ids` are the rows' numbers or names in the user's files.
+    """
 
     features: np.ndarray
     labels: np.ndarray
+    ids: np.ndarray | None = field(default=None, kw_only=True)
 
     def take(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(self.features[rows], self.labels[rows])
+        """Many rows are not copied, but picked by number as they are read."""
+        numbers, features = np.arange(len(self.labels))[rows], self.features
+        is_small = len(numbers) * features[:1].nbytes <= HELD_BYTES
+        if type(features) is np.ndarray and (is_small or isinstance(rows, slice)):
+            features = features[rows]
+        else:
+            features = view(features, numbers)
+        return Examples(
+            features, self.labels[rows], ids=None if self.ids is None else self.ids[rows]
+        )
+
+    def numbered_among(self, classes: np.ndarray) -> "Examples":
+        """With each label as its position in the sorted `classes`."""
+        return Examples(self.features, np.searchsorted(classes, self.labels), ids=self.ids)
+
+    def rows_by_class(self) -> list[np.ndarray]:
+        """For each class that has examples, in ascending order of label."""
+        order = np.argsort(self.labels, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1)
 
     def class_means(self) -> np.ndarray:
         """One row for each class that has examples, in ascending order of label."""
-        order = np.argsort(self.labels, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1)
-        means = [self.features[rows].mean(axis=0, dtype=np.float64) for rows in groups]
-        return np.array(means, np.float32)
+        return np.array([column_means(Rows(self.features, rows)) for rows in self.rows_by_class()])
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,8 @@ class TrainingSet(Examples):
     """Examples of the seen classes, and the semantics of seen and unseen classes."""
 
     semantics: np.ndarray
+    # The seen classes that a benchmark sets aside for validation.
+    official_validation: np.ndarray | None = field(default=None, kw_only=True)
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -47,6 +65,42 @@ class TrainingSet(Examples):
     @cached_property
     def unseen(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.semantics)), self.seen)
+
+
+class Counts(TypedDict):
+    train_rows: int
+    test_seen_rows: int
+    test_unseen_rows: int
+    features: int
+    attributes: int
+    seen_classes: int
+    unseen_classes: int
+
+
+class EncoderRecord(TypedDict):
+    """`revision` is the hub's commit, or a digest of a folder's files."""
+
+    name: str
+    revision: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a dataset came from, and what new input must match."""
+
+    layout: str = ""
+    feature_names: tuple[str, ...] = ()
+    image_folder: str = ""
+    image_encoder: EncoderRecord | None = None
+    text_encoder: EncoderRecord | None = None
+    text_columns: int = 0
+    # True also under --notest, so that validation chooses as it will in the last run.
+    withheld_seen_test: bool = False
+
+    @property
+    def reads(self) -> list[str]:
+        encoded = {"images": self.image_encoder, "text": self.text_encoder}
+        return [self.layout, *(kind for kind, encoder in encoded.items() if encoder)]
 
 
 @dataclass(frozen=True)
@@ -58,6 +112,7 @@ class Dataset:
     test_unseen: Examples
     class_names: tuple[str, ...]
     attribute_names: tuple[str, ...] = ()
+    source: Source = Source()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -67,10 +122,11 @@ class Dataset:
         arrays = [array for part in parts for array in (part.features, part.labels)]
         for array in (self.train.semantics, *arrays):
             digest.update(str(array.shape).encode())
-            digest.update(np.ascontiguousarray(array).data)
+            for block in blocks(len(array)):
+                digest.update(np.ascontiguousarray(array[block]).data)
         return digest.hexdigest()
 
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> Counts:
         return {
             "train_rows": len(self.train.labels),
             "test_seen_rows": len(self.test_seen.labels),
@@ -82,22 +138,37 @@ class Dataset:
         }
 
 
-def finite_matrix(values: np.ndarray, source: str, row_word: str = "row") -> np.ndarray:
-    """`values` as C-contiguous float32, or an error that names the first bad cell."""
-    if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
+def total_rows(counts: Counts) -> int:
+    return counts["train_rows"] + counts["test_seen_rows"] + counts["test_unseen_rows"]
+
+
+def require_matrix(values: np.ndarray, source: str) -> None:
+    if values.ndim != 2 or not values.shape[0] * values.shape[1] or values.dtype.kind not in "biuf":
         raise UserError(
             f"{source} must be a matrix of real numbers, not {values.dtype} of shape {values.shape}"
         )
-    with np.errstate(over="ignore"):
-        matrix = np.ascontiguousarray(values, np.float32)
-    for block in blocks(len(matrix)):
-        if not (finite := np.isfinite(matrix[block])).all():
+
+
+def require_finite(
+    rows: np.ndarray, source: str, row_word: str = "row", numbers: Sequence[int] | np.ndarray = ()
+) -> None:
+    """Name the first bad cell. `numbers` are the rows' places in their file, if not 0, 1, 2..."""
+    for block in blocks(len(rows)):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(np.asarray(rows[block], np.float32))
+        if not finite.all():
             row, column = np.argwhere(~finite)[0] + (block.start, 0)
             raise UserError(
-                f"{source}: {row_word} {row + 1}, column {column + 1} is {values[row, column]}, "
-                "not a finite float32"
+                f"{source}: {row_word} {(numbers[row] if len(numbers) else row) + 1}, "
+                f"column {column + 1} is {rows[row, column]}, not a finite float32"
             )
-    return matrix
+
+
+def finite_matrix(values: np.ndarray, source: str, row_word: str = "row") -> np.ndarray:
+    """`values` as C-contiguous float32, or an error that names the first bad cell."""
+    require_matrix(values, source)
+    require_finite(values, source, row_word)
+    return np.ascontiguousarray(values, np.float32)
 
 
 def checked_dataset(
@@ -106,10 +177,18 @@ def checked_dataset(
     semantics: np.ndarray,
     class_names: Sequence[str],
     attribute_names: Sequence[str] = (),
+    origin: Source | None = None,
+    official_validation: np.ndarray | None = None,
 ) -> Dataset:
     """A dataset from (train, seen test, unseen test), if they make a zero-shot problem."""
     examples, test_seen, test_unseen = parts
-    train = TrainingSet(examples.features, examples.labels, semantics)
+    train = TrainingSet(
+        examples.features,
+        examples.labels,
+        semantics,
+        ids=examples.ids,
+        official_validation=official_validation,
+    )
     if len(both := np.intersect1d(train.seen, test_unseen.labels)):
         raise UserError(f"{source}: class {class_names[both[0]]!r} is both seen and unseen")
     if len(untrained := np.setdiff1d(test_seen.labels, train.seen)):
@@ -133,4 +212,11 @@ def checked_dataset(
     if twins:
         more = f", and {len(twins) - 3} more pairs" if len(twins) > 3 else ""
         note(f"warning: classes with identical attributes: {'; '.join(twins[:3])}{more}")
-    return Dataset(train, test_seen, test_unseen, tuple(class_names), tuple(attribute_names))
+    return Dataset(
+        train,
+        test_seen,
+        test_unseen,
+        tuple(class_names),
+        tuple(attribute_names),
+        origin or Source(),
+    )

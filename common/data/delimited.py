@@ -15,6 +15,7 @@ from common.files import open_text
 # A comma comes last, because the other two allow it inside numbers.
 DELIMITERS = "\t;,"
 SAMPLE_LINES = 30
+INDEX_HEADINGS = ("", "unnamed: 0", "index")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -43,6 +44,13 @@ def is_number(cell: str) -> bool:
     return True
 
 
+def counts_up(cells: Sequence[str]) -> bool:
+    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
+    return any(
+        all(cell == str(number) for number, cell in enumerate(cells, first)) for first in (0, 1)
+    )
+
+
 class Table:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -55,15 +63,23 @@ class Table:
             raise UserError(f"{path} is empty")
 
         def splitting(delimiter: str) -> int:
-            """How many of the sampled lines it splits into cells that end with a number."""
+            """How many of the sampled lines it splits into cells with a number among them."""
             # Quotes are set aside first: csv only honours them after its own delimiter.
             rows = (re.sub(r'"[^"]*"', "0", line).rstrip(delimiter + " \n") for line in sample)
             parts = (row.split(delimiter) for row in rows)
-            return sum(len(cells) > 1 and is_number(cells[-1]) for cells in parts)
+            return sum(len(cells) > 1 and any(map(is_number, cells)) for cells in parts)
 
         counts = {delimiter: splitting(delimiter) for delimiter in DELIMITERS}
         enough = max(max(counts.values()) / 2, 1)
-        self.delimiter = next((each for each in DELIMITERS if counts[each] >= enough), ",")
+        otherwise = " " if splitting(" ") > len(sample) / 2 else ","
+        self.delimiter = next((each for each in DELIMITERS if counts[each] >= enough), otherwise)
+        # A table that starts in column B, or further right. A title may stand outside it.
+        self._margin = 0
+        body = [row.cells for row in itertools.islice(self.rows(), SAMPLE_LINES)]
+        margins = [
+            next(n for n, cell in enumerate(c) if cell) for c in body if any(map(is_number, c))
+        ]
+        self._margin = min(margins, default=0)
 
     def rows(self) -> Iterator[Row]:
         """Every row but the empty ones."""
@@ -71,8 +87,9 @@ class Table:
             reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
             try:
                 for cells in map(_trimmed, reader):
+                    margin = 0 if any(cells[: self._margin]) else self._margin
                     if cells:
-                        yield Row(reader.line_num, cells)
+                        yield Row(reader.line_num, cells[margin:])
             except csv.Error as error:
                 raise UserError(f"{self.path}, line {reader.line_num}: {error}") from None
 
@@ -98,7 +115,7 @@ class Table:
         if not good.all():
             column = int(good.argmin())
             what = f"is {cells[column]!r}, not a finite number" if cells[column] else "is empty"
-            raise UserError(f"{place}, column {columns[column] + 1} {what}")
+            raise UserError(f"{place}, column {self._margin + columns[column] + 1} {what}")
         return values
 
     def _watch_decimal_marks(self, cells: list[str], joined: str, place: str) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.datasets import load_digits
 
-from common.data.dataset import Dataset, Examples, checked_dataset
+from common.data.dataset import Dataset, Examples, Source, checked_dataset
 
 SEGMENTS = "abcdefg"
 LIT_SEGMENTS = (
@@ -17,7 +17,7 @@ def is_unseen(tens: int, units: int) -> bool:
     return (units - tens) % 10 in (3, 6)
 
 
-def read_digits() -> Dataset:
+def read_digits(test: bool = True) -> Dataset:
     images, digits = load_digits(return_X_y=True)
     # NumPy promises that this generator's stream never changes.
     random = np.random.RandomState(0)
@@ -43,10 +43,11 @@ def read_digits() -> Dataset:
         "DIGITS",
         (
             pairs(train_pools, False, TRAIN_ROWS),
-            pairs(test_pools, False, TEST_SEEN_ROWS),
-            pairs(test_pools, True, TEST_UNSEEN_ROWS),
+            pairs(test_pools, False, TEST_SEEN_ROWS * test),
+            pairs(test_pools, True, TEST_UNSEEN_ROWS * test),
         ),
         np.hstack([np.repeat(lit, 10, axis=0), np.tile(lit, (10, 1))]),
         [f"{number:02}" for number in range(100)],
         [f"{side}_{segment}" for side in ("left", "right") for segment in SEGMENTS],
+        Source("digits", withheld_seen_test=not test),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from common.data.dataset import Dataset, Examples, checked_dataset
+from common.data.dataset import Dataset, Examples, Source, checked_dataset
 from common.data.matfile import MatFile
 from common.errors import UserError, one_line
 
@@ -62,7 +62,7 @@ def read_labels(path: Path, classes: int) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def read_gazsl(folder: Path, name: str, split: str) -> Dataset:
+def read_gazsl(folder: Path, name: str, split: str, test: bool = True) -> Dataset:
     layout, hard = LAYOUTS[name], split == "SCE"
     splits = MatFile(folder / layout.split_file.format("hard" if hard else "easy"))
     seen, unseen = splits.indices("train_cid"), splits.indices("test_cid")
@@ -78,14 +78,18 @@ def read_gazsl(folder: Path, name: str, split: str) -> Dataset:
         local = read_labels(folder / f"labels_{part}{'_hard' * hard}.pkl", len(class_ids))
         suffix = "_hard" if hard else layout.easy_feature_suffix
         features = MatFile(folder / f"pfc_feat_{part}{suffix}.mat")
-        return Examples(features.matrix("pfc_feat", "image", len(local), False), class_ids[local])
+        rows = features.matrix("pfc_feat", "image", len(local), False)
+        return Examples(rows, class_ids[local], ids=np.arange(len(rows)))
 
-    train, test = read_part("train"), read_part("test")
-    if train.features.shape[1] != test.features.shape[1]:
+    train = read_part("train")
+    no_rows = train.take(np.empty(0, np.int64))
+    unseen_test = read_part("test") if test else no_rows
+    if train.features.shape[1] != unseen_test.features.shape[1]:
         raise UserError(
             f"{folder}: pfc_feat is {train.features.shape[1]} wide for training "
-            f"but {test.features.shape[1]} wide for testing"
+            f"but {unseen_test.features.shape[1]} wide for testing"
         )
-    no_rows = train.take(np.empty(0, np.int64))
     names = [str(number + 1) for number in range(classes)]
-    return checked_dataset(str(splits.path), (train, no_rows, test), semantics, names)
+    return checked_dataset(
+        str(splits.path), (train, no_rows, unseen_test), semantics, names, origin=Source("gazsl")
+    )

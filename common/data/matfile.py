@@ -3,17 +3,18 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pymatreader
+import scipy.io
 import scipy.sparse
 
-from common.data.dataset import finite_matrix
+from common.data.dataset import finite_matrix, require_matrix
 from common.errors import UserError, one_line
-from common.limits import require_memory
+from common.memory import require_memory
 
 
 class MatFile:
@@ -22,9 +23,31 @@ class MatFile:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise UserError(f"{path} is missing")
-        self.path = path
+        self.path, self.has_objects = path, False
         with self._reading():
-            self._headers = {name: (shape, kind) for name, shape, kind in pymatreader.whosmat(path)}
+            self._headers = {name: (shape, kind) for name, shape, kind in self._listing()}
+
+    def _listing(self) -> list[tuple[str, tuple[int, ...], str]]:
+        try:
+            return pymatreader.whosmat(self.path)
+        except TypeError:
+            # SciPy cannot list past a MATLAB object, such as a string or a table.
+            self.has_objects, listed = True, []
+            with self.path.open("rb") as file:
+                for _, variable in scipy.io.matlab.varmats_from_mat(file):
+                    with suppress(TypeError):
+                        listed += scipy.io.whosmat(variable)
+            return listed
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the numeric matrices."""
+        others = ("char", "cell", "struct", "string", "object", "function", "opaque", "logical")
+        headers = self._headers.items()
+        return {
+            name: tuple(shape)
+            for name, (shape, kind) in headers
+            if kind not in others and len(shape) == 2
+        }
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -47,6 +70,7 @@ class MatFile:
     def _read(self, name: str) -> Any:
         if name not in self:
             found = ", ".join(self._headers) or "none"
+            found += "; MATLAB's string and table types cannot be read" * self.has_objects
             raise UserError(f"{self.path} has no variable {name} (it has: {found})")
         shape, kind = self._headers[name]
         # The stored values and their float32 copy.
@@ -65,6 +89,12 @@ class MatFile:
     def matrix(
         self, name: str, row_word: str, rows: int | None, stored_as_columns: bool
     ) -> np.ndarray:
+        values = self.unchecked_matrix(name, row_word, rows, stored_as_columns)
+        return finite_matrix(values, self.where(name), row_word)
+
+    def unchecked_matrix(
+        self, name: str, row_word: str, rows: int | None, stored_as_columns: bool
+    ) -> np.ndarray:
         """A matrix with one row for each `row_word`, whichever way round it was saved.
 
         `stored_as_columns` is the layout's own orientation, which settles a square matrix.
@@ -81,7 +111,19 @@ class MatFile:
                     f"but the {row_word} count is {rows}"
                 )
             values = values.T
-        return finite_matrix(values, self.where(name), row_word)
+        require_matrix(values, self.where(name))
+        return values
+
+    def locations(self, name: str, images: int) -> np.ndarray:
+        """Row numbers, from 1-based indices or from a mask over every image."""
+        values = self._numbers(name)
+        if values.shape == (images,) and np.isin(values, (0, 1)).all():
+            return np.flatnonzero(values)
+        if self._headers[name][1] == "logical":
+            raise UserError(
+                f"{self.where(name)} is a mask of {values.size} entries for {images} images"
+            )
+        return self.indices(name, images)
 
     def indices(self, name: str, limit: int | None = None) -> np.ndarray:
         """A vector of MATLAB's 1-based indices, made 0-based."""
@@ -100,6 +142,8 @@ class MatFile:
         return values.astype(np.int64) - 1
 
     def strings(self, name: str) -> list[str]:
+        if name in self and self._headers[name][1] == "string":
+            raise UserError(f"{self.where(name)} has MATLAB's string type: save cellstr({name})")
         return [
             " ".join(str(each).split()) for each in np.ravel(np.array(self._read(name), object))
         ]

@@ -1,15 +1,32 @@
 """A user's own data, from a folder or from arrays."""
 
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from common.data.class_names import ClassIndex, normalise
-from common.data.dataset import Dataset, Examples, checked_dataset
+from common.data.class_lists import read_class_list, read_names
+from common.data.class_names import ClassIndex, normalise, readable, tidy
+from common.data.class_vectors import Attributes, first_row_number, read_attributes
+from common.data.dataset import Dataset, Examples, Source, checked_dataset, require_finite
+from common.data.delimited import is_number
+from common.data.descriptions import read_descriptions
+from common.data.feature_files import Features, open_features
+from common.data.photographs import Encoders, class_folders, embedded_parts, require_encoders
 from common.data.splits import held_out_rows
-from common.data.user_files import Attributes, read_attributes, read_class_list, read_features
 from common.errors import UserError, note
-from common.training.randomness import Seed
+from common.randomness import Seed
+
+FEATURE_FILES = ("features.npy", "features.csv")
+VECTOR_FILES = (
+    "attributes.npy",
+    "attributes.t[xs][tv]",
+    "predicate-matrix-continuous.txt",
+    "*.vec",
+    "glove*.txt",
+)
 
 
 def sorted_by_name(attributes: Attributes) -> Attributes:
@@ -21,41 +38,212 @@ def sorted_by_name(attributes: Attributes) -> Attributes:
     )
 
 
+def _part_masks(labels: np.ndarray, unseen: np.ndarray, seen_share: float) -> list[np.ndarray]:
+    """Training, seen test and unseen test, the same under every seed."""
+    is_unseen = np.isin(labels, unseen)
+    is_test = ~is_unseen & held_out_rows(labels, seen_share, Seed(0).child("seen test"))
+    return [~is_unseen & ~is_test, is_test, is_unseen]
+
+
 def own_dataset(
-    source: str, examples: Examples, attributes: Attributes, unseen: np.ndarray, seen_share: float
+    source: str,
+    examples: Examples,
+    attributes: Attributes,
+    unseen: np.ndarray,
+    seen_share: float,
+    origin: Source | None = None,
 ) -> Dataset:
-    """Hold out the `unseen` classes and a share of the others, the same under every seed."""
-    is_unseen = np.isin(examples.labels, unseen)
-    is_test = ~is_unseen & held_out_rows(examples.labels, seen_share, Seed(0).child("seen test"))
-    is_train = ~is_unseen & ~is_test
-    train = examples if is_train.all() else examples.take(is_train)
+    """Hold out the `unseen` classes and a share of the others."""
+    masks = _part_masks(examples.labels, unseen, seen_share)
+    train, test_seen, test_unseen = (examples if m.all() else examples.take(m) for m in masks)
     return checked_dataset(
         source,
-        (train, examples.take(is_test), examples.take(is_unseen)),
+        (train, test_seen, test_unseen),
         attributes.values,
         attributes.class_names,
         attributes.attribute_names,
+        origin,
     )
 
 
-def read_own_folder(folder: Path, seen_share: float) -> Dataset:
-    files = [path for name in ("features.npy", "features.csv") if (path := folder / name).exists()]
-    if len(files) != 1:
-        problem = "has both features.npy and" if files else "has neither features.npy nor"
-        raise UserError(f"{folder} {problem} features.csv: it needs one of them")
-    attributes = sorted_by_name(read_attributes(folder / "attributes.csv"))
-    index = ClassIndex(attributes.class_names, str(folder / "attributes.csv"))
-    features = read_features(files[0])
-    labels = read_class_list(folder / "labels.txt", index, len(features))
-    if len(labels) != len(features):
+@dataclass(frozen=True)
+class Labelled:
+    """A folder's examples as they are listed: features, or photographs not yet embedded."""
+
+    names: list[str]
+    # Where the names were read, for messages.
+    place: Path
+    features: Features | None = None
+    file: Path | None = None
+    photographs: Sequence[Path] = ()
+
+
+def list_examples(folder: Path) -> Labelled:
+    files = [path for name in FEATURE_FILES if (path := folder / name).exists()]
+    if len(files) > 1:
+        raise UserError(f"{folder} has both features.npy and features.csv: it needs one of them")
+    if not files:
+        if not (folder / "images").is_dir():
+            raise UserError(
+                f"{folder} has neither features.npy nor features.csv, nor a folder named images: "
+                "it needs one of them"
+            )
+        photographs, names = class_folders(folder / "images")
+        return Labelled(names, folder / "images", photographs=photographs)
+    features, listing = open_features(files[0]), folder / "labels.txt"
+    text, in_table = dict(features.other_text), features.labels
+    if in_table is None and len(text) == 1:
+        in_table = text.popitem()[1]
+    if text:
         raise UserError(
-            f"{folder / 'labels.txt'} has {len(labels)} labels, "
-            f"but {files[0].name} has {len(features)} rows"
+            f"{files[0]}: the column {min(text)!r} holds text; besides numbers there may be "
+            "one column headed `id` and one headed `class`"
         )
-    unseen_file = folder / "unseen.txt"
-    unseen = read_class_list(unseen_file, index) if unseen_file.exists() else np.empty(0, np.int64)
+    if in_table and not listing.exists():
+        return Labelled(list(map(tidy, in_table)), files[0], features, files[0])
+    names = read_names(listing, len(features.values))
+    if in_table and len(names) == len(in_table):
+        index = ClassIndex(list({normalise(name): name for name in names}.values()), str(listing))
+        for row, (ours, theirs) in enumerate(zip(names, in_table, strict=True), 1):
+            if index.find(ours) != index.find(theirs):
+                raise UserError(
+                    f"example {row} is {ours!r} in {listing}, but a column of {files[0].name} says "
+                    f"{theirs!r}: keep one list of labels, and no other column of text"
+                )
+    return Labelled(names, listing, features, files[0])
+
+
+def with_text(
+    attributes: Attributes | None, described: Mapping[str, Sequence[str]], encoders: Encoders | None
+) -> tuple[Attributes, Source]:
+    """The descriptions' vectors, after any attributes of the same classes."""
+    names, texts = list(described), list(described.values())
+    if attributes:
+        index = ClassIndex(names, "the descriptions")
+        rows = [index.find(name) for name in attributes.class_names]
+        lacking = [
+            name for name, row in zip(attributes.class_names, rows, strict=True) if row is None
+        ]
+        lacking += [name for row, name in enumerate(names) if row not in rows]
+        if lacking:
+            raise UserError(f"class {lacking[0]!r} needs both attributes and a description")
+        names, texts = attributes.class_names, [texts[row] for row in rows if row is not None]
+    vectors, encoder = require_encoders(encoders).texts(texts)
+    values = np.hstack([attributes.values, vectors]) if attributes else vectors
+    table = Attributes(names, attributes.attribute_names if attributes else [], values)
+    return table, Source(text_encoder=encoder, text_columns=vectors.shape[1])
+
+
+def names_as_descriptions(names: Collection[str], source: str) -> dict[str, list[str]]:
+    distinct = {normalise(name): tidy(name) for name in reversed(list(names))}.values()
+    if bare := [name for name in distinct if is_number(name) or not readable(name)]:
+        raise UserError(
+            f"{source}: the name {bare[-1]!r} describes nothing; "
+            "give attributes.csv or descriptions.csv"
+        )
+    return {name: [readable(name)] for name in distinct}
+
+
+def _vector_file(folder: Path) -> Path | None:
+    if (folder / "attributes.csv").exists():
+        return folder / "attributes.csv"
+    found = [path for pattern in VECTOR_FILES for path in sorted(folder.glob(pattern))]
+    if len(found) > 1:
+        raise UserError(f"{folder} has both {found[0].name} and {found[1].name}: keep one of them")
+    return next(iter(found), None)
+
+
+def _labels(
+    listed: Labelled, index: ClassIndex, table: str, in_file_order: list[str]
+) -> np.ndarray:
+    distinct = set(listed.names)
+    found = {name: index.find(name) for name in distinct}
+    if (
+        set(found.values()) == {None}
+        and all(map(is_number, distinct))
+        and listed.place.with_name("classes.txt").exists()
+    ):
+        first = first_row_number(distinct, len(in_file_order), "classes.txt")
+        found = {name: index.find(in_file_order[int(float(name)) - first]) for name in distinct}
+    elif listed.place.name == "labels.txt" and listed.features:
+        return read_class_list(listed.place, index, len(listed.features.values), table)
+    if lacking := sorted(name for name, position in found.items() if position is None):
+        raise UserError(f"{listed.place}: {lacking[0]!r} has no row in {table}")
+    return np.array([found[name] for name in listed.names], np.int64)
+
+
+def read_own_folder(
+    folder: Path, seen_share: float, encoders: Encoders | None = None, test: bool = True
+) -> Dataset:
+    """Every file is checked before anything is embedded."""
+    listed, unseen_file = list_examples(folder), folder / "unseen.txt"
+    wanted = list(
+        dict.fromkeys([*listed.names, *(read_names(unseen_file) if unseen_file.exists() else ())])
+    )
+    vectors, words = _vector_file(folder), folder / "descriptions.csv"
+    table = read_attributes(vectors, wanted) if vectors else None
+    described = read_descriptions(words) if words.exists() else None
+    if table is None and described is None:
+        known = ClassIndex(list(names_as_descriptions(listed.names, str(folder))), str(folder))
+        new = [name for name in wanted if known.find(name) is None]
+        described = names_as_descriptions([*listed.names, *new], str(folder))
+    in_file_order = table.class_names if table else list(described or ())
+    table_name = (vectors or words).name
+    index = ClassIndex(names := sorted(in_file_order, key=normalise), str(folder / table_name))
+
+    labels = _labels(listed, index, table_name, in_file_order)
+    if listed.features and listed.file and len(labels) != len(listed.features.values):
+        raise UserError(
+            f"{listed.place} has {len(labels)} labels, "
+            f"but {listed.file.name} has {len(listed.features.values)} rows"
+        )
+    unseen = np.empty(0, np.int64)
+    if unseen_file.exists():
+        # Labels that number the rows of classes.txt are used in both files.
+        as_labels = dict(zip(listed.names, labels, strict=False))
+        by_number = [
+            as_labels.get(name) for name in read_names(unseen_file) if index.find(name) is None
+        ]
+        if by_number and None not in by_number and len(by_number) == len(read_names(unseen_file)):
+            unseen = np.array(by_number)
+        else:
+            unseen = read_class_list(unseen_file, index, table=table_name)
     # A misspelt class would otherwise become an unseen one without a word.
-    if len(absent := np.setdiff1d(np.arange(len(attributes.values)), labels)):
-        shown = ", ".join(attributes.class_names[label] for label in absent[:5])
+    if len(absent := np.setdiff1d(np.arange(len(names)), labels)):
+        shown = ", ".join(names[label] for label in absent[:5])
         note(f"Classes without examples, to be predicted only ({len(absent)}): {shown}")
-    return own_dataset(str(folder), Examples(features, labels), attributes, unseen, seen_share)
+    masks = _part_masks(labels, unseen, seen_share)
+    withheld = not test and bool(masks[1].any())
+    masks[1:] = [mask & test for mask in masks[1:]]
+    if len(np.unique(labels[masks[0]])) == len(names):
+        raise UserError(
+            f"{folder}: no class is unseen; hold some out (unseen.txt), "
+            "or give attributes for classes without examples"
+        )
+
+    origin = Source()
+    if described is not None:
+        table, origin = with_text(table, described, encoders)
+    assert table
+    table = sorted_by_name(table)
+    origin = dataclasses.replace(origin, layout="own", withheld_seen_test=withheld)
+    if listed.features:
+        ids = np.array(listed.features.ids) if listed.features.ids else np.arange(len(labels))
+        everything = Examples(listed.features.values, labels, ids=ids)
+        used = np.flatnonzero(np.any(masks, axis=0))
+        require_finite(everything.take(used).features, str(listed.file), numbers=used)
+        train, test_seen, test_unseen = map(everything.take, masks)
+        origin = dataclasses.replace(origin, feature_names=listed.features.headings)
+    else:
+        rows = [np.flatnonzero(mask) for mask in masks]
+        (train, test_seen, test_unseen), origin = embedded_parts(
+            listed.place, listed.photographs, labels, rows, encoders, origin
+        )
+    return checked_dataset(
+        str(folder),
+        (train, test_seen, test_unseen),
+        table.values,
+        table.class_names,
+        table.attribute_names,
+        origin,
+    )

@@ -1,14 +1,15 @@
 """Validation folds, cut from the training set alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from common.data.dataset import Dataset, TrainingSet
+from common.data.dataset import Dataset, Examples, TrainingSet
 from common.errors import UserError
+from common.randomness import Seed
 from common.settings import ProtocolSettings
-from common.training.randomness import Seed
 
 MIN_CLASSES = 2
 
@@ -23,7 +24,14 @@ def held_out_rows(labels: np.ndarray, share: float, seed: Seed) -> np.ndarray:
     return mask
 
 
-def require_classes_to_validate(train: TrainingSet) -> None:
+def require_classes_to_validate(
+    train: TrainingSet, protocol: ProtocolSettings | None = None
+) -> None:
+    if protocol and protocol.validation == "official" and train.official_validation is None:
+        raise UserError(
+            "--validation=official needs a split file whose val_loc has classes of its own, "
+            "and this data has none"
+        )
     if len(train.seen) < 2 * MIN_CLASSES:
         raise UserError(
             f"{len(train.seen)} seen classes are too few to validate on; "
@@ -31,42 +39,62 @@ def require_classes_to_validate(train: TrainingSet) -> None:
         )
 
 
-def validation_fold(train: TrainingSet, protocol: ProtocolSettings, fold: int) -> Dataset:
-    """A smaller problem in which some seen classes play the unseen role.
+def held_out_classes(train: TrainingSet, protocol: ProtocolSettings, fold: int) -> np.ndarray:
+    """The seen classes that play the unseen role.
 
     Folds take successive groups from one shuffle of the classes, so they overlap only
     once every class has had its turn.
     """
-    require_classes_to_validate(train)
-    seed, classes = Seed(protocol.split_seed), len(train.seen)
+    require_classes_to_validate(train, protocol)
+    if protocol.validation == "official" and train.official_validation is not None:
+        return train.official_validation
+    classes = len(train.seen)
     size = round(classes * protocol.validation_class_share)
     size = min(max(size, MIN_CLASSES), classes - MIN_CLASSES)
     lap, group = divmod(fold, classes // size)
-    held_out = seed.child("classes", lap).numpy().permutation(classes)[group * size :][:size]
+    order = Seed(protocol.split_seed).child("classes", lap).numpy().permutation(classes)
+    return np.sort(train.seen[order[group * size :][:size]])
 
-    labels = np.searchsorted(train.seen, train.labels)
-    everything = TrainingSet(train.features, labels, train.semantics[train.seen])
-    unseen = np.isin(labels, held_out)
-    seen = ~unseen & held_out_rows(labels, protocol.validation_row_share, seed.child("rows", fold))
+
+def validation_fold(train: TrainingSet, protocol: ProtocolSettings, fold: int) -> Dataset:
+    """A smaller problem in which some seen classes play the unseen role."""
+    unseen = np.isin(train.labels, held_out_classes(train, protocol, fold))
+    everything, seed = train.numbered_among(train.seen), Seed(protocol.split_seed)
+    share = protocol.validation_row_share
+    seen = ~unseen & held_out_rows(everything.labels, share, seed.child("rows", fold))
+    if not seen.any():
+        # Classes of two rows round to none held out, and nothing would calibrate the run.
+        seen = ~unseen & held_out_rows(everything.labels, 0.5, seed.child("rows", fold))
     kept = everything.take(~unseen & ~seen)
     return Dataset(
-        TrainingSet(kept.features, kept.labels, everything.semantics),
+        TrainingSet(kept.features, kept.labels, train.semantics[train.seen]),
         everything.take(seen),
         everything.take(unseen),
         tuple(map(str, train.seen)),
     )
 
 
+def sampled(examples: Examples, most: int, seed: Seed) -> Examples:
+    """About `most` rows, with the same share of every class. 0 keeps all."""
+    if not 0 < most < len(examples.labels):
+        return examples
+    return examples.take(~held_out_rows(examples.labels, 1 - most / len(examples.labels), seed))
+
+
 @dataclass(frozen=True)
 class Folds:
-    """The first `count` validation folds, copied out one at a time."""
+    """The first `count` validation folds, made one at a time.
+
+    A search on them should end by `deadline`, on the clock of `time.monotonic`.
+    """
 
     train: TrainingSet
     protocol: ProtocolSettings
     count: int
+    deadline: float = math.inf
 
     def __len__(self) -> int:
-        return self.count
+        return min(self.count, 1) if self.protocol.validation == "official" else self.count
 
     def __iter__(self) -> Iterator[Dataset]:
-        return (validation_fold(self.train, self.protocol, fold) for fold in range(self.count))
+        return (validation_fold(self.train, self.protocol, fold) for fold in range(len(self)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.evaluation.metrics import harmonic_mean, mean_class_accuracy
+from common.evaluation.sections import Generalized
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Contest:
     def correct(self, offset: float) -> np.ndarray:
         return self.best_of_own_group & ((self.seen_lead > offset) == self.is_seen)
 
-    def scores(self, offset: float) -> dict[str, float]:
+    def scores(self, offset: float) -> Generalized:
         correct = self.correct(offset)
         unseen, seen = (
             mean_class_accuracy(self.labels[rows], correct[rows])

@@ -1,29 +1,25 @@
 """The classifiers, each fitted on rows and laid out in stock Keras layers."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, ops
 
-from common.data.dataset import Examples, blocks
+from common.data.dataset import Examples
 from common.errors import UserError
 from common.features.steps import Affine, nearness_to
+from common.randomness import Seed
 from common.settings import ScoringSettings
 from common.training.adam import Adam
+from common.training.losses import cross_entropy
 from common.training.networks import Linear
-from common.training.randomness import Seed
-from common.training.stepper import MAX_STEPS_PER_CALL, Stepper
-
-ROWS_PER_CALL = 2048
-
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+from common.training.stepper import Stepper
 
 
 def softmax_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     """AFRNet's Eq. 5, for one-hot targets."""
-    return -tf.reduce_mean(tf.reduce_sum(targets * tf.nn.log_softmax(scores), axis=1))
+    return cross_entropy(scores, tf.argmax(targets, axis=1))
 
 
 def hinge_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -36,20 +32,23 @@ def class_scores(
     rows: KerasTensor, examples: Examples, settings: ScoringSettings, seed: Seed
 ) -> KerasTensor:
     """Fit a classifier on `examples`, and return its score of `rows` for each of their classes."""
-    classes, labels = np.unique(examples.labels, return_inverse=True)
+    classes = np.unique(examples.labels)
     if settings.classifier in ("softmax", "svm"):
-        return _fit_linear(Examples(examples.features, labels), settings, seed).layers(rows)
+        return fit_linear(examples, settings, seed).layers(rows)
     if settings.classifier == "dot":
         return Affine(examples.class_means().T, np.zeros(len(classes), np.float32)).layers(rows)
     if settings.classifier == "centroid":
         nearness = nearness_to(examples.class_means()).layers(rows)
     else:
         to_each_example = ops.transpose(nearness_to(examples.features).layers(rows))
+        labels = examples.numbered_among(classes).labels
         nearness = ops.transpose(ops.segment_max(to_each_example, labels, len(classes)))
     return nearness - ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
-def _fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:
+def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:
+    """A softmax or an SVM, with an output for each class of `examples` in ascending order."""
+    examples = examples.numbered_among(np.unique(examples.labels))
     (rows, width), classes = examples.features.shape, int(examples.labels.max()) + 1
     svm = settings.classifier == "svm"
     layer = Linear(width, classes, 0.0, seed)
@@ -69,7 +68,6 @@ def _fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Af
     updates = min(updates, settings.classifier_max_updates or updates)
     data = (examples.features, examples.labels)
     stepper = Stepper(step, ("loss",), data, size, seed, jit_compile=False, streamed=True)
-    for block in blocks(updates, min(math.ceil(ROWS_PER_CALL / size), MAX_STEPS_PER_CALL)):
-        if not np.isfinite(stepper.run(block.start, min(block.stop, updates) - block.start)).all():
-            raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
+    if not np.isfinite(stepper.run(0, updates)).all():
+        raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
     return Affine(*layer.get_weights())

@@ -1,18 +1,17 @@
 """The one Keras model from raw features to class scores, which every score goes through."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import keras
 import numpy as np
 from keras import KerasTensor, ops
 
-from common.data.dataset import BLOCK_ROWS, Examples, blocks
+from common.data.dataset import Examples
+from common.data.rows import score_blocks_of
 from common.evaluation.classifiers import class_scores
-from common.features.steps import Rescale
+from common.randomness import Seed
 from common.settings import ScoringSettings
-from common.training.randomness import Seed
-
-SCORE_CELLS_PER_BLOCK = 2**24
 
 
 def build_predictor(
@@ -30,29 +29,63 @@ def build_predictor(
     is_seen = ~np.isin(stand_ins.labels, unseen_classes)
     # A view, not a copy: synthesized rows can outweigh the data.
     unseen = stand_ins.take(slice(int(is_seen.sum()), None))
+
+    def scores(rows: KerasTensor, among: str) -> KerasTensor:
+        fitted_on = stand_ins if among == "all" else unseen
+        return class_scores(rows, fitted_on, settings, seed.child(among))
+
+    offset = (settings.seen_offset or 0.0) if is_seen.any() else None
+    classes = np.unique(unseen.labels)
+    return _assemble(
+        transform, scores, classes, class_names, offset, settings.classifier == "softmax"
+    )
+
+
+def predictor_of_scores(
+    transform: keras.Model,
+    scores: Callable[[KerasTensor], KerasTensor],
+    unseen_classes: np.ndarray,
+    class_names: Sequence[str],
+    seen_offset: float | None = None,
+) -> keras.Model:
+    """For `scores` that already give every class a column."""
+    computed = cache(scores)
+
+    def among_them(rows: KerasTensor, among: str) -> KerasTensor:
+        return computed(rows) if among == "all" else ops.take(computed(rows), unseen_classes, 1)
+
+    return _assemble(transform, among_them, unseen_classes, class_names, seen_offset or 0.0)
+
+
+def _assemble(
+    transform: keras.Model,
+    scores: Callable[[KerasTensor, str], KerasTensor],
+    unseen_classes: np.ndarray,
+    class_names: Sequence[str],
+    seen_offset: float | None,
+    as_log_probabilities: bool = False,
+) -> keras.Model:
+    """A `seen_offset` of None leaves the output `all` out."""
     inputs = keras.Input(transform.input_shape[1:], name="features")
     rows = transform(inputs)
 
-    def outputs_of(name: str, scores: KerasTensor, names: list[str]) -> dict[str, KerasTensor]:
-        if settings.classifier == "softmax":
-            scores = ops.log_softmax(scores)
+    def outputs_of(name: str, found: KerasTensor, names: list[str]) -> dict[str, KerasTensor]:
+        if as_log_probabilities:
+            found = ops.log_softmax(found)
         lookup = keras.layers.StringLookup(
             vocabulary=names, invert=True, num_oov_indices=0, oov_token="", name=f"{name}_class"
         )
         return {
-            name: keras.layers.Identity(name=name)(scores),
-            f"{name}_class": lookup(ops.argmax(scores, axis=1)),
+            name: keras.layers.Identity(name=name)(found),
+            f"{name}_class": lookup(ops.argmax(found, axis=1)),
         }
 
-    scores = class_scores(rows, unseen, settings, seed.child("unseen"))
-    outputs = outputs_of("unseen", scores, [class_names[each] for each in np.unique(unseen.labels)])
-    if is_seen.any():
-        scores = class_scores(rows, stand_ins, settings, seed.child("all"))
-        seen_columns = np.isin(np.arange(len(class_names)), stand_ins.labels[is_seen])
-        offsets = -(settings.seen_offset or 0.0) * seen_columns
-        outputs |= outputs_of(
-            "all", Rescale(np.ones(()), offsets).layers(scores), list(class_names)
-        )
+    names = [class_names[each] for each in unseen_classes]
+    outputs = outputs_of("unseen", scores(rows, "unseen"), names)
+    if seen_offset is not None:
+        offsets = np.full(len(class_names), -seen_offset, np.float32)
+        offsets[unseen_classes] = 0
+        outputs |= outputs_of("all", scores(rows, "all") + offsets, list(class_names))
     return keras.Model(inputs, outputs, name="predictor")
 
 
@@ -65,5 +98,4 @@ def score_blocks(predictor: keras.Model, features: np.ndarray, among: str) -> It
     """The output `among` for successive blocks of rows, sized for the widest layer."""
     branch = keras.Model(predictor.input, predictor.get_layer(among).output)
     widest = max(getattr(layer, "units", 1) for layer in branch.layers)
-    size = min(max(SCORE_CELLS_PER_BLOCK // widest, 64), BLOCK_ROWS)
-    return (branch(features[block]).numpy() for block in blocks(len(features), size))
+    return (branch(features[block]).numpy() for block in score_blocks_of(len(features), widest))

@@ -1,13 +1,18 @@
 """Running a saved transform or generator on NumPy rows, in blocks."""
 
+from collections.abc import Iterator
+
 import keras
 import numpy as np
 
 from common.data.dataset import Examples, blocks
+from common.data.rows import view
 from common.errors import UserError
-from common.training.randomness import Seed
+from common.randomness import Seed
+from common.settings import ScoringSettings
 
 VARIANCE_CLASSES, VARIANCE_SAMPLES = 50, 16
+PROTOTYPE_ROWS = 20_000
 
 
 def _empty_rows(count: int, model: keras.Model) -> np.ndarray:
@@ -23,6 +28,48 @@ def transformed(
     return Examples(rows, examples.labels)
 
 
+def lazily(transform: keras.Model, features: np.ndarray) -> np.ndarray:
+    """Transformed rows. Many are computed only as they are read."""
+    return view(features, function=lambda rows: np.asarray(transform(rows)))
+
+
+def transformed_lazily(transform: keras.Model, examples: Examples) -> Examples:
+    return Examples(lazily(transform, examples.features), examples.labels)
+
+
+def has_noise(generator: keras.Model) -> bool:
+    return len(generator.inputs) > 1
+
+
+def _synthesized_blocks(
+    generator: keras.Model,
+    semantics: np.ndarray,
+    classes: np.ndarray,
+    count: int,
+    seed: Seed,
+    paired: bool,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Row numbers, and the rows. Row n belongs to `classes[n // count]`."""
+    random, total = seed.numpy(), len(classes) * count
+    for block in blocks(total):
+        numbers = np.arange(block.start, min(block.stop, total))
+        given = semantics[classes[numbers // count]]
+        noise = [
+            random.standard_normal((len(given), each.shape[1]), dtype=np.float32)
+            for each in generator.inputs[1:]
+        ]
+        second = 1 + np.flatnonzero(numbers[1:] % count % 2)
+        for each in noise if paired else ():
+            each[second] = -each[second - 1]
+        rows = np.asarray(generator([given, *noise] if noise else given))
+        # The last update can diverge after its loss was found finite.
+        if not np.isfinite(rows).all():
+            raise UserError(
+                "the generator's output is NaN or infinite; try a lower --learning_rate"
+            )
+        yield numbers, rows
+
+
 def synthesize(
     generator: keras.Model,
     semantics: np.ndarray,
@@ -30,24 +77,36 @@ def synthesize(
     count: int,
     seed: Seed,
     out: np.ndarray | None = None,
+    paired: bool = False,
 ) -> Examples:
     """`count` rows for each of `classes`. A baseline's generator has no noise input."""
-    labels = np.repeat(classes, count)
-    rows = _empty_rows(len(labels), generator) if out is None else out
-    random = seed.numpy()
-    for block in blocks(len(labels)):
-        given = semantics[labels[block]]
-        noise = [
-            random.standard_normal((len(given), each.shape[1]), dtype=np.float32)
-            for each in generator.inputs[1:]
-        ]
-        rows[block] = generator([given, *noise] if noise else given)
-        # The last update can diverge after its loss was found finite.
-        if not np.isfinite(rows[block]).all():
-            raise UserError(
-                "the generator's output is NaN or infinite; try a lower --learning_rate"
-            )
-    return Examples(rows, labels)
+    rows = _empty_rows(len(classes) * count, generator) if out is None else out
+    for numbers, block in _synthesized_blocks(generator, semantics, classes, count, seed, paired):
+        rows[numbers] = block
+    return Examples(rows, np.repeat(classes, count))
+
+
+def synthesized_means(
+    generator: keras.Model,
+    semantics: np.ndarray,
+    classes: np.ndarray,
+    count: int,
+    seed: Seed,
+    paired: bool = False,
+) -> np.ndarray:
+    """The mean of each class's rows from `synthesize`, which are never held all at once."""
+    count = count if has_noise(generator) else 1
+    sums = np.zeros((len(classes), generator.output_shape[1]))
+    for numbers, block in _synthesized_blocks(generator, semantics, classes, count, seed, paired):
+        owners, starts = np.unique(numbers // count, return_index=True)
+        sums[owners] += np.add.reduceat(block, starts, dtype=np.float64)
+    return (sums / count).astype(np.float32)
+
+
+def prototypes_of(generator: keras.Model, semantics: np.ndarray, seed: Seed) -> np.ndarray:
+    """The generator's mean for each row of `semantics`."""
+    count = 2 * min(max(PROTOTYPE_ROWS // len(semantics) // 2, 2), 50)
+    return synthesized_means(generator, semantics, np.arange(len(semantics)), count, seed, True)
 
 
 def stand_ins(
@@ -58,18 +117,30 @@ def stand_ins(
     count: int,
     seed: Seed,
     real_seen: tuple[keras.Model, Examples] | None = None,
+    settings: ScoringSettings | None = None,
 ) -> Examples:
     """The seen classes' rows, then the unseen classes', made in one array to save a copy.
 
     `real_seen` is a transform and the real rows to put through it, in place of synthesized ones.
+    Where the classifier of `settings` reads only each class's mean, that is all there is.
     """
+    paired = bool(settings and settings.paired_noise)
+    seen_seed, unseen_seed = seed.child("seen"), seed.child("unseen")
+    if settings and settings.classifier in ("centroid", "dot"):
+        if real_seen:
+            means = transformed_lazily(*real_seen).class_means()
+        else:
+            means = synthesized_means(generator, semantics, seen, count, seen_seed, paired)
+        others = synthesized_means(generator, semantics, unseen, count, unseen_seed, paired)
+        return Examples(np.concatenate([means, others]), np.concatenate([seen, unseen]))
+
     cut = len(real_seen[1].labels) if real_seen else len(seen) * count
     rows = _empty_rows(cut + len(unseen) * count, generator)
     if real_seen:
         first = transformed(*real_seen, rows[:cut])
     else:
-        first = synthesize(generator, semantics, seen, count, seed.child("seen"), rows[:cut])
-    second = synthesize(generator, semantics, unseen, count, seed.child("unseen"), rows[cut:])
+        first = synthesize(generator, semantics, seen, count, seen_seed, rows[:cut], paired)
+    second = synthesize(generator, semantics, unseen, count, unseen_seed, rows[cut:], paired)
     return Examples(rows, np.concatenate([first.labels, second.labels]))
 
 

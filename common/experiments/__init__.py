@@ -1,1 +1,1 @@
-"""Sweeps, tables, figures and baselines."""
+"""Grids, sweeps, their workers, and tables of many runs."""

@@ -5,16 +5,25 @@ import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-import flags as packaged
 from common import presets
-from common.command_line import build, expand_flagfiles, parse_command, parse_flags
+from common.command_line import (
+    FLAG_FOLDER,
+    build,
+    expand_flagfiles,
+    flag_names,
+    parse_command,
+    parse_flags,
+)
 from common.data import catalog
 from common.errors import UserError
-from common.experiments.summary import METRICS, metric_names
-from common.settings import DataSettings, Group, RunSettings, setting
+from common.methods import METHODS
+from common.reporting.summary import METRICS, metric_names
+from common.settings import FIGURE_FORMATS, DataSettings, Group, RunSettings, setting
 
-EXPERIMENTS = packaged.FOLDER / "experiments"
+EXPERIMENTS = FLAG_FOLDER / "experiments"
 MAX_POINTS = 10_000
 
 
@@ -22,7 +31,7 @@ MAX_POINTS = 10_000
 class SweepSettings(Group):
     """Sweep (the flags of each run go after --)"""
 
-    method: str = setting("", "baae, afrnet, eszsl, svr_nn or gaussian")
+    method: str = setting("", f"{', '.join(METHODS)}, or a plug-in")
     vary: tuple[str, ...] = setting((), "NAME=V1,V2: an axis of the grid; may be repeated")
     experiment: str = setting("", ", ".join(sorted(f.stem for f in EXPERIMENTS.glob("*.cfg"))))
     output_dir: str = setting("runs", "gets one run folder for each point")
@@ -34,6 +43,10 @@ class SweepSettings(Group):
     report: str = setting(
         "table", "what to produce", ("table", "sample_counts", "embeddings", "datasets")
     )
+    keep_best: bool = setting(True, "save the model of the best point")
+    retrain: bool = setting(False, "train finished points again, as after a change to the code")
+    folders: bool = setting(False, "name each row's run folders")
+    figure_format: str = setting("png", "of the sweep's figures", FIGURE_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -42,10 +55,19 @@ class Point:
 
     settings: RunSettings
     varied: tuple[str, ...]
+    axes: tuple[str, ...] = ()
+    # Empty is the name that its settings give.
+    folder: str = ""
 
-    @property
+    @cached_property
     def folder_name(self) -> str:
-        return presets.folder_name(self.settings)
+        return self.folder or presets.folder_name(self.settings)
+
+    def exporting(self, export: bool = True) -> "Point":
+        """In the same folder."""
+        runtime = dataclasses.replace(self.settings.runtime, export=export)
+        settings = dataclasses.replace(self.settings, runtime=runtime)
+        return Point(settings, self.varied, self.axes, self.folder_name)
 
     @property
     def label(self) -> str:
@@ -100,19 +122,26 @@ def plan(usage: str, arguments: list[str]) -> tuple[SweepSettings, list[Point]]:
     points: dict[str, Point] = {}
     for values in itertools.product(*axes.values()):
         varied = tuple(f"--{name}={value}" for name, value in zip(axes, values, strict=True))
-        point = Point(presets.resolve(sweep.method, ["--noexport", *run_flags, *varied]), varied)
+        settings = presets.resolve(sweep.method, ["--noexport", *run_flags, *varied])
+        point = _in_existing_folder(Point(settings, varied, tuple(axes)), Path(sweep.output_dir))
         points.setdefault(point.folder_name, point)
     if sweep.report == "datasets" and "dataset" in axes:
         return sweep, [each for point in points.values() for each in _with_text_splits(point)]
     return sweep, list(points.values())
 
 
+def _in_existing_folder(point: Point, output_dir: Path) -> Point:
+    """--export changes a folder's name but not its run, so the other name serves if it exists."""
+    twin = presets.folder_name(point.exporting(not point.settings.runtime.export).settings)
+    own, other = ((output_dir.expanduser() / name).exists() for name in (point.folder_name, twin))
+    return dataclasses.replace(point, folder=twin) if other and not own else point
+
+
 def _still_varied(
     method: str, axes: dict[str, list[str]], run_flags: list[str], user_axes: dict[str, list[str]]
 ) -> dict[str, list[str]]:
     """An experiment's axes, less those that the user's flags fix."""
-    given = {flag.lstrip("-").partition("=")[0] for flag in run_flags} | set(user_axes)
-    given |= {name.removeprefix("no") for name in given}
+    given = flag_names(run_flags) | set(user_axes)
     data = build(DataSettings, parse_flags(presets.groups_of(method), run_flags))
     datasets = user_axes.get("dataset", [data.dataset]) if "dataset" in given else []
     if "image_embedding" in given or any(d.upper() not in catalog.TEXT_FOLDERS for d in datasets):

@@ -11,10 +11,13 @@ import threading
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 import common
-from common.training.device import thread_count
-from common.training.run_folder import Checkpoints
+from common.device import thread_count
+from common.run.folder import Checkpoints
 
 # A run folder's name, and why its run failed if it did.
 Report = tuple[str, str | None]
@@ -30,23 +33,43 @@ class Job:
     search_name: str
     method: str
     points: dict[str, list[str]]
+    retrain: bool = False
 
     def checkpoints(self, output_dir: Path) -> Checkpoints:
         return Checkpoints(output_dir / SHARED / self.name, output_dir / SHARED / self.search_name)
 
     def log(self, output_dir: Path) -> Path:
-        return output_dir / "logs" / f"{self.name}.log"
+        """Its first point's, which also gets whatever the process says as it starts."""
+        return log_of(next(iter(self.points)), output_dir)
+
+
+def log_of(folder_name: str, output_dir: Path) -> Path:
+    return output_dir / "logs" / f"{folder_name}.log"
+
+
+def detached(platform: str = sys.platform) -> dict[str, Any]:
+    """Popen's options by which Ctrl-C reaches only the parent, which then stops its children."""
+    create_new_process_group = 0x200
+    return (
+        {"creationflags": create_new_process_group}
+        if platform == "win32"
+        else {"start_new_session": True}
+    )
 
 
 class Child:
     """One worker process at work on one job."""
 
     def __init__(self, job: Job, output_dir: Path, environment: dict[str, str]) -> None:
-        self._job, self._log = job, job.log(output_dir)
-        self._log.parent.mkdir(parents=True, exist_ok=True)
+        self._job, self._output_dir = job, output_dir
+        job.log(output_dir).parent.mkdir(parents=True, exist_ok=True)
         # The child must run this copy of the code, wherever it was imported from.
-        search_path = [str(Path(common.__file__).parents[1]), os.environ.get("PYTHONPATH")]
-        with self._log.open("a") as log:
+        search_path = [
+            str(Path(common.__file__).parents[1]),
+            environment.get("PYTHONPATH"),
+            os.environ.get("PYTHONPATH"),
+        ]
+        with job.log(output_dir).open("a") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "common.experiments.worker"],
                 stdin=subprocess.PIPE,
@@ -56,10 +79,9 @@ class Child:
                 env=os.environ
                 | environment
                 | {"PYTHONPATH": os.pathsep.join(filter(None, search_path))},
-                # Ctrl-C reaches only the parent, which then stops its children.
-                start_new_session=True,
+                **detached(),
             )
-        self._order = json.dumps([vars(job), str(output_dir)])
+        self._order = json.dumps([vars(job), str(output_dir), os.getpid()])
 
     def reports(self) -> Iterator[Report]:
         """One for each point, even if the process dies."""
@@ -72,9 +94,16 @@ class Child:
                 waiting.remove(name)
                 yield name, failure
         for name in waiting:
-            yield name, f"its process ended with status {self._process.wait()}; see {self._log}"
+            log = log_of(waiting[0], self._output_dir)
+            yield name, f"its process ended with status {self._process.wait()}; see {log}"
 
     def stop(self) -> None:
+        if self._process.poll() is not None:
+            return
+        # On Windows a virtual environment's python.exe only starts the real one.
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self._process.pid).children(recursive=True):
+                child.kill()
         self._process.kill()
         self._process.wait()
 
@@ -123,7 +152,11 @@ def run_locally(jobs: list[Job], output_dir: Path, workers: int) -> Generator[Re
                 child = Child(waiting.pop(), output_dir, idle[-1])
                 running[child] = idle.pop()
                 threading.Thread(target=relay, args=(child,), daemon=True).start()
-            event = events.get()
+            try:
+                # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+                event = events.get(timeout=0.5)
+            except queue.Empty:
+                continue
             if isinstance(event, Child):
                 idle.append(running.pop(event))
             else:

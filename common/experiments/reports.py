@@ -1,130 +1,187 @@
-"""What a sweep produces from its runs: a table, the best point, and the papers' figures."""
+"""What a sweep produces from its runs: a table, the best point, and figures."""
 
+import hashlib
+import itertools
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple, cast
 
-import numpy as np
+import filelock
 
+from common import presets, run
+from common.command_line import spell
 from common.data import catalog
+from common.data.dataset import total_rows
 from common.errors import UserError, note, one_line
-from common.experiments import published, tables
+from common.experiments import tables
 from common.experiments.grid import Point, SweepSettings
-from common.experiments.summary import metric_names, metrics_of
-from common.experiments.sweeps import NO_DATA
-from common.files import write_text
-from common.settings import DataSettings
-from common.training import device
-from common.training.randomness import Seed
-from common.training.run_folder import RunFolder
+from common.experiments.rendering import Row
+from common.files import read_json, write_json, write_text
+from common.reporting import published
+from common.reporting.summary import metric_names, metrics_of
+from common.run.folder import RunFolder
+from common.settings import DataSettings, RuntimeSettings
 
-EMBEDDED_CLASSES, EMBEDDED_SAMPLES = 10, 100
+NO_DATA, FAILED = "no data", "failed"
+SEEDS = ("seed", "split_seed")
+OWNERS = ".reports.json"
+
+
+def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdown: str) -> str:
+    """The name of this sweep's report. A different sweep's report keeps its own."""
+    identity = [sorted(p.folder_name for p in points), sweep.metrics, sweep.rank_by, sweep.report]
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    output_dir.mkdir(parents=True, exist_ok=True)
+    path, stem = (
+        output_dir / OWNERS,
+        sweep.experiment or ("datasets" if sweep.report == "datasets" else "sweep"),
+    )
+    with filelock.FileLock(output_dir / f"{OWNERS}.lock"):
+        owners = read_json(path) if path.exists() else {}
+
+        def is_ours(name: str) -> bool:
+            if name in owners:
+                return owners[name] == digest
+            file = output_dir / f"{name}.md"
+            return not file.exists() or file.read_bytes() == markdown.encode()
+
+        name = next(
+            filter(is_ours, itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2))))
+        )
+        write_json(path, owners | {name: digest})
+    return name
+
+
+def write_table(
+    sweep: SweepSettings, points: list[Point], output_dir: Path, table: list[Row], *notes: str
+) -> tuple[Path, str]:
+    """As Markdown and as LaTeX. Returns the former's path and text."""
+    text = "\n\n".join([tables.render(table, "markdown"), *notes])
+    path = output_dir / f"{own_name(sweep, points, output_dir, text + chr(10))}.md"
+    write_text(path, text + "\n")
+    write_text(path.with_suffix(".tex"), tables.render(table, "latex") + "\n")
+    note(f"Wrote {path} and {path.with_suffix('.tex').name}")
+    return path, text
 
 
 def report(
     sweep: SweepSettings, points: list[Point], gaps: dict[str, str], output_dir: Path
 ) -> str:
-    """Write the table and any figure into `output_dir`, and return the text to print."""
+    """Write the table and any figures into `output_dir`, and return the text to print."""
     runs = {
         point: tables.Run(point.settings, gap=gaps[point.folder_name])
         if point.folder_name in gaps
-        else tables.Run(point.settings, RunFolder(output_dir / point.folder_name).results())
+        else tables.Run.of(RunFolder(output_dir / point.folder_name))
         for point in points
     }
-    name = sweep.experiment or "sweep"
-    table = tables.gather(list(runs.values()), metric_names(sweep.metrics), sweep.experiment)
-    parts = [tables.render(table, "markdown")]
+    validation, notes = tables.untested(list(runs.values())), []
+    extras = tables.Extras(folders=sweep.folders)
+    table = tables.gather(
+        list(runs.values()), metric_names(sweep.metrics), sweep.experiment, validation, extras
+    )
+    if validation:
+        notes.append("These are validation scores: no test rows of unseen classes were read.")
     if footnote := published.footnote(sweep.experiment) if "paper table" in table[0] else None:
-        parts.append(footnote)
+        notes.append(footnote)
     finished = {point: run for point, run in runs.items() if not run.gap}
-    if not sweep.experiment:
-        parts.append(best_point(finished, sweep.rank_by))
-    output_dir.mkdir(parents=True, exist_ok=True)
-    write_text(output_dir / f"{name}.md", "\n\n".join(parts) + "\n")
-    if finished and sweep.report != "table":
-        figure = output_dir / f"{name}.png"
-        (_draw_sample_counts if sweep.report == "sample_counts" else _draw_embeddings)(
-            figure, finished
+    if capped := sum(
+        bool(r.results.get("validation", {}).get("reached_ceiling")) for r in finished.values()
+    ):
+        notes.append(
+            f"Warning: {capped} of {len(finished)} runs stopped at the ceiling on epochs, and may "
+            "be undertrained: raise --epochs."
         )
-        parts.append(f"Figure: {figure}")
-    return "\n\n".join(parts)
+    if not sweep.experiment:
+        notes.append(best_point(finished, sweep.rank_by))
+    path, text = write_table(sweep, points, output_dir, table, *notes)
+    for figure in _draw(sweep, finished, path) if finished else ():
+        note(f"Figure: {figure}")
+    return text
 
 
-def _data_label(data: DataSettings) -> str:
-    return catalog.display_name(data) + ("" if data.split == "PS" else f" {data.split}")
+def _draw(sweep: SweepSettings, finished: dict[Point, tables.Run], table: Path) -> list[Path]:
+    runs, first = list(finished.values()), next(iter(finished))
+    numeric = [
+        name
+        for name in first.axes
+        if name not in SEEDS
+        and len({v for run in runs if type(v := run.settings.values()[name]) in (int, float)}) > 1
+    ]
+    if not numeric and sweep.report == "table":
+        return []
+    from common.experiments import plots
+
+    path = table.with_suffix(f".{sweep.figure_format}")
+    if sweep.report == "embeddings":
+        plots.draw_embeddings(path, runs)
+        return [path]
+    against = {path.with_stem(f"{path.stem}-{name}"): name for name in numeric}
+    if sweep.report == "sample_counts":
+        against = {path: "samples_per_class"}
+    metric, drawn = metric_names(sweep.metrics)[0], []
+    for figure, name in against.items():
+        try:
+            plots.draw_against(figure, runs, name, metric)
+            drawn.append(figure)
+        except UserError as error:
+            note(f"No figure: {error}")
+    return drawn
+
+
+class Best(NamedTuple):
+    """The points that differ in their seeds alone, and their mean validation score."""
+
+    points: list[Point]
+    score: float
+
+
+def best_points(runs: Mapping[Point, tables.Run], metric: str) -> dict[DataSettings, Best]:
+    """By the mean validation score over seeds, for each dataset. Test scores play no part."""
+    groups: dict[tuple[DataSettings, str], dict[Point, float]] = defaultdict(dict)
+    for point, each in runs.items():
+        if (score := metrics_of(each.results.get("validation", {})).get(metric)) is not None:
+            groups[point.settings.data, presets.digest(point.settings, SEEDS)][point] = score
+    best: dict[DataSettings, Best] = {}
+    for (data, _), scores in groups.items():
+        rival = Best(list(scores), statistics.mean(scores.values()))
+        best[data] = max(best.get(data, rival), rival, key=lambda each: each.score)
+    return best
 
 
 def best_point(runs: dict[Point, tables.Run], metric: str) -> str:
-    """By the mean validation score over seeds, for each dataset. Test scores play no part."""
-    scores: dict[DataSettings, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for point, run in runs.items():
-        validation = metrics_of(run.results.get("validation", {}))
-        if metric in validation:
-            flags = [f for f in point.varied if not f.startswith(("--seed=", "--split_seed="))]
-            scores[point.settings.data][" ".join(flags)].append(validation[metric])
     lines = []
-    for data, by_flags in scores.items():
-        flags_text, values = max(by_flags.items(), key=lambda item: statistics.mean(item[1]))
+    for data, (points, score) in best_points(runs, metric).items():
+        values = points[0].settings.values()
+        flags = presets.as_flags(
+            {name: values[name] for name in points[0].axes if name not in SEEDS}
+        )
         lines.append(
-            f"Best on validation for {_data_label(data)} ({metric} {statistics.mean(values):.1f}, "
-            f"n={len(values)}): {flags_text or 'the only point'}"
+            f"Best on validation for {catalog.label(data)} ({metric} {score:.1f}, "
+            f"n={len(points)}): {' '.join(flags) or 'the only point'}"
         )
     return "\n".join(lines) or "No point is named: that takes validation scores."
 
 
-def _draw_sample_counts(path: Path, runs: dict[Point, tables.Run]) -> None:
-    from common.experiments.figures import draw_sample_counts
-
-    scores: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for point, run in runs.items():
-        count = (
-            point.settings.scoring.samples_per_class or run.results["choices"]["samples_per_class"]
-        )
-        others = ("--seed=", "--samples_per_class=", "--dataset=", "--split=")
-        rest = [flag for flag in point.varied if not flag.startswith(others)]
-        if "zsl" in run.results:
-            label = " ".join([_data_label(point.settings.data), *rest])
-            scores[label][count].append(run.results["zsl"]["top1"])
-    curves = {
-        label: {count: statistics.mean(values) for count, values in curve.items()}
-        for label, curve in scores.items()
-    }
-    draw_sample_counts(path, curves)
-
-
-def _draw_embeddings(path: Path, runs: dict[Point, tables.Run]) -> None:
-    device.import_tensorflow()
-    from sklearn.manifold import TSNE
-
-    from common.evaluation.synthesis import synthesize
-    from common.experiments.figures import draw_embeddings
-    from common.training.export import Export
-
-    panels = {}
-    for point in runs:
-        export = Export.load(path.parent / point.folder_name)
-        names = np.array(export.classes("all"))
-        classes = np.flatnonzero(np.isin(names, export.classes("unseen")))[:EMBEDDED_CLASSES]
-        samples = synthesize(export.generator, export.semantics, classes, EMBEDDED_SAMPLES, Seed(0))
-        points = TSNE(random_state=0).fit_transform(samples.features)
-        flags = [flag for flag in point.varied if not flag.startswith(("--dataset=", "--split="))]
-        title = "\n".join([_data_label(point.settings.data), " ".join(flags)])
-        panels[title] = (points, names[samples.labels].tolist())
-    draw_embeddings(path, panels)
-
-
-def count_datasets(points: list[Point]) -> tuple[str, bool]:
-    """Both papers' Table 1 from the files, and whether it is complete."""
-    rows: list[dict[str, object]] = []
+def dataset_rows(points: list[Point]) -> list[Row]:
+    """Both papers' Table 1, from the files."""
+    rows: list[Row] = []
     for data in dict.fromkeys(point.settings.data for point in points):
         rows.append({"dataset": catalog.display_name(data), "split": data.split})
         try:
-            counts = catalog.load(data).counts()
+            counts = run.read(data, RuntimeSettings()).counts()
         except (UserError, OSError) as error:
-            note(f"{NO_DATA} for {_data_label(data)}: {one_line(error)}")
+            note(f"{NO_DATA} for {catalog.label(data)}: {one_line(error)}")
             rows[-1]["images"] = NO_DATA
             continue
-        rows[-1]["images"] = sum(count for name, count in counts.items() if name.endswith("_rows"))
-        rows[-1] |= {name.replace("_", " "): count for name, count in counts.items()}
-        rows[-1]["official"] = published.is_official(data, counts)
+        rows[-1]["images"] = total_rows(counts)
+        rows[-1] |= {name.replace("_", " "): cast(int, count) for name, count in counts.items()}
+        rows[-1]["official"] = spell(published.is_official(data, counts))
+    return rows
+
+
+def count_datasets(points: list[Point]) -> tuple[str, bool]:
+    """Their table, and whether it is complete."""
+    rows = dataset_rows(points)
     return tables.render(rows, "markdown"), all(row["images"] != NO_DATA for row in rows)

@@ -1,31 +1,26 @@
 """Gathering runs into a table: one row for each configuration, averaged over its seeds."""
 
-import io
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from tabulate import tabulate
 
 from common import presets
-from common.command_line import spell
+from common.command_line import parse_flags, spell
 from common.data import catalog
-from common.errors import UserError, note
-from common.experiments import published
-from common.experiments.summary import metrics_of
-from common.files import write_rows
+from common.errors import UserError, note, one_line
+from common.experiments import significance
+from common.experiments.rendering import Cell, Difference, Row, Spread
+from common.experiments.rendering import render as render
+from common.reporting import published
+from common.reporting.methods_text import reads
+from common.reporting.records import Results, Setting
+from common.reporting.summary import is_at_chance, metrics_of
+from common.run.folder import RunFolder
 from common.settings import RunSettings
-from common.training.run_folder import RunFolder
 
-Row = dict[str, Any]
 NOT_COLUMNS = ("dataset", "seed", "export", *presets.INCIDENTAL)
-# These choose presets. What a preset sets needs no column of its own.
-PRESET_CHOOSERS = ("dataset", "split", "preset", "prototypes_only")
 XLSA17_FILES = ("image_embedding", "class_embedding")
 
 
@@ -34,27 +29,47 @@ class Run:
     """A finished run, or a marked gap."""
 
     settings: RunSettings
-    results: dict[str, Any] = field(default_factory=dict)
+    results: Results = field(default_factory=Results)
     gap: str = ""
+    folder: RunFolder | None = None
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "Run":
+        return cls(folder.settings(), folder.results(), folder=folder)
+
+    @property
+    def given(self) -> list[str]:
+        return self.folder.given() if self.folder else presets.departures(self.settings)
+
+    @property
+    def versions(self) -> tuple[str, str]:
+        """The fingerprints of its data and of its code."""
+        code = self.folder.identity().get("source_fingerprint", "format 1") if self.folder else ""
+        return self.results["data"]["fingerprint"] if "data" in self.results else "", code
 
 
-class Spread(NamedTuple):
-    """The mean over seeds, and the sample standard deviation if there are several."""
+@dataclass(frozen=True)
+class Extras:
+    """Columns that a table has on request."""
 
-    mean: float
-    deviation: float | None
-
-
-class Difference(float):
-    """Shown with its sign."""
+    folders: bool = False
+    interval: bool = False
+    compare: bool = False
 
 
 def find_runs(root: Path) -> list[Run]:
-    folders = [RunFolder(path.parent) for path in sorted(root.rglob("run.json"))]
-    runs = [Run(each.settings(), each.results()) for each in folders if each.finished]
+    folders, runs = [RunFolder(path.parent) for path in sorted(root.rglob("run.json"))], []
+    failures = []
+    for folder in (each for each in folders if each.finished):
+        try:
+            runs.append(Run.of(folder))
+        except UserError as error:
+            failures.append(f"{folder.path}: {one_line(error)}")
     if not runs:
-        raise UserError(f"there is no finished run in {root}")
-    if unfinished := len(folders) - len(runs):
+        raise UserError(failures[0] if failures else f"there is no finished run in {root}")
+    for failure in failures:
+        note(f"warning: left out {failure}")
+    if unfinished := len(folders) - len(runs) - len(failures):
         note(f"Unfinished runs left out: {unfinished}")
 
     def order(run: Run) -> tuple:
@@ -65,59 +80,114 @@ def find_runs(root: Path) -> list[Run]:
     return sorted(runs, key=order)
 
 
-@cache
-def _preset_values(method: str, flags: tuple[str, ...]) -> dict[str, Any]:
-    return presets.resolve(method, flags).values()
+def having(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
+    """Those for which each FLAG=VALUE holds. Values given for one flag are alternatives."""
+    wanted = defaultdict(list)
+    for condition in conditions:
+        name, equals, value = condition.lstrip("-").partition("=")
+        if not equals or not any(name in ("method", *run.settings.values()) for run in runs):
+            raise UserError(f"--where={condition} must be FLAG=VALUE, for a flag that some run has")
+        wanted[name].append(value)
+
+    def holds(run: Run, name: str, value: str) -> bool:
+        settings = run.settings
+        if name == "method":
+            return value == settings.method
+        if name == "dataset":
+            return value.upper() in (_dataset_name(run).upper(), settings.data.dataset.upper())
+        if name not in (values := settings.values()):
+            return False
+        return (
+            values[name]
+            == parse_flags(presets.groups_of(settings.method), [f"--{name}={value}"])[name]
+        )
+
+    kept = [r for r in runs if all(any(holds(r, n, v) for v in its) for n, its in wanted.items())]
+    if not kept:
+        raise UserError(f"no run has {' and '.join(conditions)}")
+    return kept
 
 
-def _applicable_values(run: Run) -> dict[str, Any]:
-    """The text benchmarks and DIGITS read no xlsa17 files, so "res101" would mislabel them."""
-    data = run.settings.data
-    unread = XLSA17_FILES if data.split != "PS" or data.dataset == "DIGITS" else ()
+def _applicable_values(run: Run) -> dict[str, Setting]:
+    """Data that reads no xlsa17 features would be mislabelled by "res101"."""
+    kinds = reads(run.settings.data, run.results)
+    unread = XLSA17_FILES if "xlsa17" not in kinds else XLSA17_FILES[: "images" in kinds]
     return {name: value for name, value in run.settings.values().items() if name not in unread}
 
 
-def _varying_flags(runs: Sequence[Run]) -> list[str]:
-    seen_values: dict[str, set[Any]] = defaultdict(set)
-    set_by_hand = set(PRESET_CHOOSERS)
-    for run in runs:
-        values = _applicable_values(run)
-        choosers = presets.as_flags(
-            {name: values[name] for name in PRESET_CHOOSERS if name in values}
-        )
-        implied = _preset_values(run.settings.method, tuple(choosers))
-        for name, value in values.items():
-            seen_values[name].add(value)
-            if value != implied[name]:
-                set_by_hand.add(name)
-    return [
+def _flag_columns(runs: Sequence[Run]) -> list[str]:
+    """Every departure from a preset, the choices of preset that vary, and what else it takes
+    to tell two rows apart, as when a preset has changed between them.
+    """
+    values = list(map(_applicable_values, runs))
+    names = [
         name
-        for name, values in seen_values.items()
-        if len(values) > 1 and name in set_by_hand and name not in NOT_COLUMNS
+        for name in dict.fromkeys(n for each in values for n in each)
+        if name not in NOT_COLUMNS
     ]
+    choosers = {name for run in runs for name in presets.choosers(run.settings.method)}
+    shown = {name for run in runs for name in run.given}
+    shown |= {name for name in choosers if len({each[name] for each in values if name in each}) > 1}
+    alike = defaultdict(list)
+    for run, own in zip(runs, values, strict=True):
+        label = [own.get(name) for name in names if name in shown]
+        alike[run.settings.method, _dataset_name(run), *label].append(own)
+    shown |= {
+        n for group in alike.values() for n in names if len({own.get(n) for own in group}) > 1
+    }
+    return [name for name in names if name in shown]
+
+
+def by_configuration(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs that differ in their seed alone. A copy of a run is not another seed."""
+    groups: dict[tuple[str, ...], dict[int, Run]] = defaultdict(dict)
+    for run in runs:
+        groups[_configuration(run), *run.versions][run.settings.protocol.seed] = run
+    return [list(by_seed.values()) for by_seed in groups.values()]
+
+
+def _configuration(run: Run) -> str:
+    return presets.digest(run.settings, NOT_COLUMNS) + _dataset_name(run)
 
 
 def gather(
-    runs: Sequence[Run], metrics: Sequence[str], paper_table: str = "", validation: bool = False
+    runs: Sequence[Run],
+    metrics: Sequence[str],
+    paper_table: str = "",
+    validation: bool = False,
+    extras: Extras = Extras(),
 ) -> list[Row]:
     """Every row has the same keys, and None where a cell does not apply."""
-    flags = _varying_flags(runs)
-    groups: dict[tuple[str, str], dict[int, Run]] = defaultdict(dict)
-    for run in runs:
-        configuration = presets.digest(run.settings, NOT_COLUMNS) + _dataset_name(run)
-        fingerprint = run.results.get("data", {}).get("fingerprint", "")
-        # A copy of a run is not another seed.
-        groups[configuration, fingerprint][run.settings.protocol.seed] = run
-    with_data = [configuration for configuration, fingerprint in groups if fingerprint]
+    groups = by_configuration(runs)
+    flags = _flag_columns([group[0] for group in groups])
+    versions = defaultdict(set)
+    for first in (group[0] for group in groups if not group[0].gap):
+        for kind, version in zip(("data", "code"), first.versions, strict=True):
+            versions[kind, _configuration(first)].add(version)
+    mixed = {kind for (kind, _), found in versions.items() if len(found) > 1}
 
     rows = []
-    for (_, fingerprint), by_seed in groups.items():
-        first = next(iter(by_seed.values()))
-        values = _applicable_values(first)
+    for group in groups:
+        first, values = group[0], _applicable_values(group[0])
         row: Row = {"method": first.settings.method, "dataset": _dataset_name(first)}
         row |= {name: _flag_cell(values[name]) if name in values else None for name in flags}
-        row["data"] = fingerprint[:8] if len(set(with_data)) < len(with_data) else None
-        rows.append(row | _score_cells(list(by_seed.values()), metrics, paper_table, validation))
+        pairs = zip(("data", "code"), first.versions, strict=True)
+        row |= {kind: version[:8] if kind in mixed else None for kind, version in pairs}
+        row |= _score_cells(group, metrics, paper_table, validation)
+        accuracies = significance.class_accuracies([run.results for run in group])
+        if extras.interval:
+            row["T 95% interval"] = significance.interval(accuracies)
+        if extras.compare:
+            rivals = (g for g in groups if g[0].versions[0] == first.versions[0])
+            best = max(
+                (significance.class_accuracies([run.results for run in g]) for g in rivals),
+                key=lambda each: sum(each.values()),
+            )
+            row |= significance.against(best, accuracies)
+        row["warning"] = _warnings(group)
+        if extras.folders:
+            row["folders"] = " ".join(str(run.folder.path) for run in group if run.folder)
+        rows.append(row)
     used = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     return [{name: row[name] for name in used} for row in rows]
 
@@ -126,8 +196,19 @@ def _dataset_name(run: Run) -> str:
     return catalog.display_name(run.settings.data)
 
 
-def _flag_cell(value: Any) -> Any:
+def _flag_cell(value: Setting) -> Cell:
     return value if type(value) in (int, float) else spell(value)
+
+
+def _warnings(runs: Sequence[Run]) -> str | None:
+    counts = {
+        "epoch ceiling": sum(
+            bool(r.results.get("validation", {}).get("reached_ceiling")) for r in runs
+        ),
+        "at chance": sum(is_at_chance(run.results) for run in runs),
+    }
+    texts = (name + f" in {n} of {len(runs)}" * (n < len(runs)) for name, n in counts.items() if n)
+    return "; ".join(texts) or None
 
 
 def _score_cells(
@@ -153,41 +234,7 @@ def _score_cells(
     return row | {"paper table": ", ".join(sorted(sources)) or None}
 
 
-def _text(cell: Any) -> str:
-    if isinstance(cell, Spread):
-        return " ± ".join(f"{number:.1f}" for number in cell if number is not None)
-    if isinstance(cell, Difference):
-        return f"{cell:+.1f}"
-    return "" if cell is None else spell(cell)
-
-
-def render(rows: Sequence[Row], format: str) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if format == "csv":
-        return _render_csv(names, rows)
-    cells = [[_text(row.get(name)) for name in names] for row in rows]
-    if format == "latex":
-        table = tabulate(cells, names, "latex", disable_numparse=True)
-        return table.replace("±", r"$\pm$").replace("|", r"\textbar{}")
-    # An underscore inside a word is no markup.
-    markup = re.compile(r"[\\|*`<\[~$&]|\b_|_\b")
-    cells = [[markup.sub(r"\\\g<0>", cell) for cell in row] for row in cells]
-    return tabulate(cells, names, "github", disable_numparse=True)
-
-
-def _render_csv(names: list[str], rows: Sequence[Row]) -> str:
-    """The deviation gets its own column, so that both stay numbers."""
-    spreads = {name for name in names if any(isinstance(row[name], Spread) for row in rows)}
-
-    def cells(name: str, cell: Any) -> list[Any]:
-        if isinstance(cell, Spread):
-            return [None if number is None else round(number, 1) for number in cell]
-        return [round(cell, 1) if isinstance(cell, Difference) else cell] + [None] * (
-            name in spreads
-        )
-
-    header = [each for name in names for each in [name, f"{name} std"][: 1 + (name in spreads)]]
-    body = [[each for name in names for each in cells(name, row[name])] for row in rows]
-    text = io.StringIO()
-    write_rows(text, [header, *body])
-    return text.getvalue().rstrip("\n")
+def untested(runs: Sequence[Run]) -> bool:
+    """Whether validation's scores are all that there is to show."""
+    finished = [run.results for run in runs if not run.gap]
+    return bool(finished) and not any("zsl" in results for results in finished)

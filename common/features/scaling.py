@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from common.data.dataset import Examples, blocks
+from common.data.rows import column_means, column_range, times_the_usual_range
 from common.features.kernel_ridge import fit_kernel_ridge
 from common.features.steps import Affine, Chain, Rescale, UnitLength
 from common.settings import FitSettings
@@ -17,9 +18,25 @@ def normalisation(settings: FitSettings) -> Chain:
     return Chain(UnitLength(root=settings.normalisation == "root"))
 
 
+def fit_normalisation(features: np.ndarray, settings: FitSettings) -> Chain:
+    """Tame any column in far larger units, move the origin, then bring rows to unit length."""
+    origin = settings.origin if settings.normalisation != "none" else "zero"
+    if origin == "zero" and not settings.widest_feature:
+        return normalisation(settings)
+    low, high = column_range(features)
+    ratios = times_the_usual_range(low, high)
+    wide = ratios > (settings.widest_feature or np.inf)
+    scale = (1 / np.where(wide, ratios, 1)).astype(np.float32)
+    start = column_means(features) if origin == "mean" else low * (wide | (origin == "minimum"))
+    if not (wide.any() or start.any()):
+        return normalisation(settings)
+    return Chain(Rescale(scale, -start * scale), normalisation(settings))
+
+
 def fit_minmax(features: np.ndarray) -> Rescale:
     """To [0, 1]. A constant feature says nothing about the classes, and becomes 0."""
-    low, span = features.min(axis=0), np.ptp(features, axis=0)
+    low, high = column_range(features)
+    span = high - low
     scale = np.divide(1, span, out=np.zeros_like(span), where=span > 1e-30)
     return Rescale(scale, -low * scale)
 

@@ -2,28 +2,63 @@
 
 import numpy as np
 
-from common.features.steps import Affine, Chain, Rbf, Rescale
+from common.features.steps import Affine, Chain, Rbf, Rescale, SignedPower
 from common.settings import FitSettings
 
+MIXED_UNITS = 30
 
-def pca(rows: np.ndarray, components: int) -> Affine:
-    """The projection on `components` principal axes, or on as many as the rank allows."""
+
+def pca(rows: np.ndarray, components: int, spectrum: float = 1.0) -> Affine:
+    """The projection on `components` principal axes, or on as many as the rank allows.
+
+    A `spectrum` above 1 stretches the axes along which the rows vary most.
+    """
     mean = rows.mean(axis=0, dtype=np.float64)
     _, singular_values, axes = np.linalg.svd(rows - mean, full_matrices=False)
     rank = max(int(np.sum(singular_values > 1e-6 * singular_values[0])), 1)
     axes = axes[: min(components, rank)].T
+    if spectrum != 1:
+        axes = axes * (singular_values[: axes.shape[1]] / singular_values[0]) ** (spectrum - 1)
     return Affine(axes.astype(np.float32), (-mean @ axes).astype(np.float32))
+
+
+def has_mixed_units(attributes: np.ndarray) -> bool:
+    """Whether a few columns are so much larger than the usual one that they would drown it."""
+    sizes = np.abs(attributes).max(axis=0)
+    sizes = np.sort(sizes[sizes > 0])
+    return bool(len(sizes)) and sizes[-1] > MIXED_UNITS * sizes[(len(sizes) - 1) // 2]
+
+
+def _by_column(semantics: np.ndarray, settings: FitSettings) -> Chain:
+    """Scale and bend the attributes, then weigh them against any text."""
+    width = semantics.shape[1]
+    is_attribute, steps = np.arange(width) < width - settings.text_columns, Chain()
+    if settings.attribute_scaling == "range":
+        low, span = semantics.min(axis=0) * is_attribute, np.ptp(semantics, axis=0)
+        scale = np.divide(1, span, out=np.ones_like(span), where=is_attribute & (span > 0))
+        steps = Chain(Rescale(scale, -low * scale))
+    if (power := settings.attribute_power or 1) != 1:
+        steps = Chain(steps, SignedPower(np.where(is_attribute, power, 1).astype(np.float32)))
+    if 0 < settings.text_columns < width:
+        weight = 0.5 if settings.text_weight is None else settings.text_weight
+        variances = steps(semantics).var(axis=0)
+        own, text = (float(variances[part].sum()) or 1.0 for part in (is_attribute, ~is_attribute))
+        scale = np.sqrt(np.where(is_attribute, (1 - weight) / own, weight / text), dtype=np.float32)
+        steps = Chain(steps, Rescale(scale, np.zeros((), np.float32)))
+    return steps
 
 
 def fit_semantic_transform(semantics: np.ndarray, settings: FitSettings) -> Chain:
     """From raw semantics to what the networks and the regressions are given."""
-    wide = 0 < settings.semantic_components < semantics.shape[1]
-    reduction = Chain(pca(semantics, settings.semantic_components)) if wide else Chain()
+    steps, width = _by_column(semantics, settings), semantics.shape[1]
+    components, spectrum = settings.semantic_components or width, settings.semantic_spectrum or 1
+    if components < width or spectrum != 1:
+        steps = Chain(steps, pca(steps(semantics), components, spectrum))
     if not settings.scale_semantics:
-        return reduction
+        return steps
     # Unit-length attributes are drowned by the noise inputs, and train four times slower.
-    largest = np.abs(reduction(semantics)).max() or np.float32(1)
-    return Chain(reduction, Rescale(np.asarray(1 / largest), np.zeros((), np.float32)))
+    largest = np.abs(steps(semantics)).max() or np.float32(1)
+    return Chain(steps, Rescale(np.asarray(1 / largest), np.zeros((), np.float32)))
 
 
 def rbf_kernel(centres: np.ndarray, gamma: float) -> Chain:

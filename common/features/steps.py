@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, ops
 
-from common.data.dataset import blocks
+from common.data.rows import blocks, view
 
 
 class Step(Protocol):
@@ -27,7 +27,9 @@ class Affine:
         return rows @ self.weights + self.offset
 
     def layers(self, rows: KerasTensor) -> KerasTensor:
-        layer = keras.layers.Dense(self.weights.shape[1], kernel_initializer="zeros")
+        layer = keras.layers.Dense(
+            self.weights.shape[1], kernel_initializer="zeros", dtype="float32"
+        )
         outputs = layer(rows)
         layer.set_weights([self.weights, self.offset])
         return outputs
@@ -44,7 +46,21 @@ class Rescale:
         return rows * self.scale + self.offset
 
     def layers(self, rows: KerasTensor) -> KerasTensor:
-        return keras.layers.Rescaling(self.scale.tolist(), self.offset.tolist())(rows)
+        # Not Rescaling, which takes a vector for an image's channels under channels_first.
+        return rows * self.scale.astype(np.float32) + self.offset.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class SignedPower:
+    """sign(rows) |rows|^exponent, with an exponent for each column."""
+
+    exponents: np.ndarray
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return np.sign(rows) * np.abs(rows) ** self.exponents
+
+    def layers(self, rows: KerasTensor) -> KerasTensor:
+        return ops.sign(rows) * ops.power(ops.abs(rows), self.exponents)
 
 
 @dataclass(frozen=True)
@@ -103,7 +119,9 @@ class Chain:
     """Steps in order. Without any, the identity."""
 
     def __init__(self, *steps: Step) -> None:
-        self.steps = steps
+        self.steps: tuple[Step, ...] = tuple(
+            each for step in steps for each in (step.steps if isinstance(step, Chain) else [step])
+        )
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Works in blocks, so that only the result is ever as long as the input."""
@@ -113,6 +131,10 @@ class Chain:
         for block in blocks(len(rows)):
             result[block] = self._apply(rows[block])
         return result
+
+    def view(self, rows: np.ndarray) -> np.ndarray:
+        """The same, but a large result is computed only as its rows are read."""
+        return view(rows, function=self._apply) if self.steps else rows
 
     def _apply(self, rows: np.ndarray) -> np.ndarray:
         for step in self.steps:
@@ -126,4 +148,6 @@ class Chain:
 
     def model(self, width: int, name: str) -> keras.Model:
         inputs = keras.Input((width,))
-        return keras.Model(inputs, keras.layers.Identity()(self.layers(inputs)), name=name)
+        return keras.Model(
+            inputs, keras.layers.Identity(dtype="float32")(self.layers(inputs)), name=name
+        )

@@ -1,1 +1,1 @@
-"""WGAN-GP terms, the optimizer, the training loop, checkpoints and run folders."""
+"""Networks, optimizers, WGAN-GP terms, the GAN base model, the loop and checkpoints."""

@@ -3,9 +3,10 @@
 import json
 import time
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import keras
 import numpy as np
@@ -18,13 +19,29 @@ TIME_SHARE = 0.025
 ASSUMED_BYTES_PER_SECOND = 2e8
 
 
+class StageRecord(TypedDict, total=False):
+    """Empty for a method that trains no GAN."""
+
+    updates: int
+    seconds: float
+    compile_seconds: float
+    best_epoch: int
+    history: list[dict[str, float]]
+    variance_ratio: float | None
+    unmatched_variance_ratio: float | None
+    networks: dict[str, list[int]]
+    noise_size: int
+    at_chance: bool
+
+
 @dataclass(frozen=True)
 class Trained:
-    """A finished stage: two stock Keras models and the record of its training."""
+    """A finished stage: its stock Keras models and the record of its training."""
 
     transform: keras.Model
-    generator: keras.Model
-    record: dict[str, Any]
+    generator: keras.Model | None
+    record: StageRecord
+    scores: keras.Model | None = None
 
 
 class Stage:
@@ -38,20 +55,26 @@ class Stage:
     def _path(self, ending: str) -> Path:
         return self._folder / f"{self.name}{ending}"
 
-    def record(self) -> dict[str, Any] | None:
+    def record(self) -> Any:
         return read_json(self._path(".json")) if self._path(".json").exists() else None
 
-    def finish(self, record: dict[str, Any], **models: keras.Model) -> None:
+    def finish(self, record: Mapping[str, object], **models: keras.Model | None) -> None:
         for name, model in models.items():
-            save_model(model, self._path(f"-{name}.keras"))
+            if model is not None:
+                save_model(model, self._path(f"-{name}.keras"))
         write_json(self._path(".json"), record)
         self._path(".npz").unlink(missing_ok=True)
 
     def trained(self) -> Trained:
-        transform, generator = (
-            load_model(self._path(f"-{name}.keras")) for name in ("transform", "generator")
+        transform, generator, scores = (
+            load_model(path) if (path := self._path(f"-{name}.keras")).exists() else None
+            for name in ("transform", "generator", "scores")
         )
-        return Trained(transform, generator, read_json(self._path(".json")))
+        if transform is None or (generator is None and scores is None):
+            raise UserError(
+                f"{self._path('.json')} has lost its models; delete it to redo that stage"
+            )
+        return Trained(transform, generator, read_json(self._path(".json")), scores)
 
     def is_due(self, size: int) -> bool:
         """Whether a checkpoint of `size` bytes would keep saving under TIME_SHARE of the time."""
@@ -59,14 +82,14 @@ class Stage:
         wait = max(self._least_seconds, cost / TIME_SHARE) if self._least_seconds else 0
         return time.monotonic() - self._saved_at >= wait
 
-    def save_state(self, progress: dict[str, Any], arrays: list[np.ndarray]) -> None:
+    def save_state(self, progress: Mapping[str, object], arrays: list[np.ndarray]) -> None:
         start = time.monotonic()
         with atomic(self._path(".npz")) as partial:
             np.savez(partial, np.array(json.dumps(progress)), *arrays)
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - start
 
-    def load_state(self) -> tuple[dict[str, Any], list[np.ndarray]] | None:
+    def load_state(self) -> tuple[Any, list[np.ndarray]] | None:
         path = self._path(".npz")
         if not path.exists():
             return None

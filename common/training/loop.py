@@ -1,21 +1,19 @@
 """The training loop: epochs, the validation probe, early stopping and checkpoints."""
 
 import math
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from common.data.dataset import Examples
-from common.errors import UserError, note
-from common.training.checkpoints import Stage
+from common.errors import OutOfTime, UserError, note
+from common.progress import progress_bar
+from common.randomness import Seed
+from common.training.checkpoints import Stage, StageRecord
 from common.training.gan import Gan
-from common.training.randomness import Seed
-from common.training.stepper import MAX_STEPS_PER_CALL, Stepper
+from common.training.stepper import MAX_STEPS_PER_CALL, stepper_for
 
 # Short calls keep the progress bar, Ctrl-C and checkpoints responsive.
 SECONDS_PER_CALL = 1.0
@@ -30,6 +28,9 @@ class Schedule:
     jit_compile: bool
     probe: Callable[[], float] | None = None
     patience: int = 0
+    on_epoch: Callable[[int, dict[str, float]], None] | None = None
+    # On the clock of time.monotonic.
+    deadline: float = math.inf
 
 
 @dataclass
@@ -50,15 +51,9 @@ class Loop:
     ) -> None:
         self._gan, self._schedule, self._stage = gan, schedule, stage
         self._epoch_updates = math.ceil(len(examples.labels) / schedule.batch_size)
-        self._stepper = Stepper(
-            gan.train_step,
-            gan.loss_names,
-            (examples.features, examples.labels),
-            gan.batches_per_step * schedule.batch_size,
-            seed.child("batches"),
-            schedule.jit_compile,
-        )
-        self._progress = Progress([0.0] * len(gan.loss_names))
+        data = (examples.features, examples.labels)
+        self._stepper = stepper_for(gan, data, schedule.batch_size, seed, schedule.jit_compile)
+        self._progress = Progress([])
         self._best_weights: list[np.ndarray] = []
         if saved := stage.load_state():
             self._progress, arrays = Progress(**saved[0]), saved[1]
@@ -67,7 +62,7 @@ class Loop:
             self._best_weights = arrays[len(gan.state) :]
             note(f"Resuming {stage.name} at update {self._progress.updates}")
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> StageRecord:
         """Leave the last weights, or the probe's best, in `gan.released`. Returns the record."""
         progress, count = self._progress, 1
         state_bytes = sum(each.shape.num_elements() * each.dtype.size for each in self._gan.state)
@@ -75,18 +70,17 @@ class Loop:
         self._stepper.run(0, 0)
         progress.compile_seconds += (compiling := time.perf_counter() - start)
         progress.seconds += compiling
-        with tqdm(
-            desc=self._stage.name,
-            total=self._schedule.epochs * self._epoch_updates,
-            initial=progress.updates,
-            unit="update",
-            mininterval=0.2 if sys.stderr.isatty() else 10,
-        ) as bar:
+        names = self._stepper.loss_names
+        progress.loss_sums = progress.loss_sums or [0.0] * len(names)
+        total = self._schedule.epochs * self._epoch_updates
+        with progress_bar(self._stage.name, total, "update", progress.updates) as bar:
             while not self._finished():
+                if time.monotonic() > self._schedule.deadline:
+                    raise OutOfTime
                 count = min(count, self._epoch_updates - progress.updates % self._epoch_updates)
                 losses, seconds = self._advance(count)
-                shown = {name: f"{losses[name]:.3g}" for name in self._gan.headline_losses}
-                bar.set_postfix(shown, refresh=False)
+                shown = [name for name in self._gan.headline_losses if name in names] or names[:3]
+                bar.set_postfix({name: f"{losses[name]:.3g}" for name in shown}, refresh=False)
                 bar.update(count)
                 count = min(math.ceil(count * SECONDS_PER_CALL / seconds), MAX_STEPS_PER_CALL)
                 if progress.updates % self._epoch_updates == 0:
@@ -94,10 +88,15 @@ class Loop:
                 if self._stage.is_due(state_bytes):
                     arrays = [variable.numpy() for variable in self._gan.state]
                     self._stage.save_state(asdict(progress), arrays + self._best_weights)
-        self._gan.publish()
         if self._best_weights:
             self._gan.released.set_weights(self._best_weights)
-        return {name: value for name, value in asdict(progress).items() if name != "loss_sums"}
+        return StageRecord(
+            updates=progress.updates,
+            seconds=progress.seconds,
+            compile_seconds=progress.compile_seconds,
+            best_epoch=progress.best_epoch,
+            history=progress.history,
+        )
 
     def _finished(self) -> bool:
         epochs, schedule = len(self._progress.history), self._schedule
@@ -105,7 +104,7 @@ class Loop:
         return epochs == schedule.epochs or (schedule.probe is not None and stalled)
 
     def _advance(self, count: int) -> tuple[dict[str, float], float]:
-        progress, names = self._progress, self._gan.loss_names
+        progress, names = self._progress, self._stepper.loss_names
         start = time.perf_counter()
         log = self._stepper.run(progress.updates, count)
         seconds = time.perf_counter() - start
@@ -124,16 +123,14 @@ class Loop:
     def _end_epoch(self) -> None:
         progress = self._progress
         means = (total / self._epoch_updates for total in progress.loss_sums)
-        row = dict(zip(self._gan.loss_names, means, strict=True))
+        row = dict(zip(self._stepper.loss_names, means, strict=True))
         progress.history.append(row)
         progress.loss_sums = [0.0] * len(row)
-        if self._schedule.probe is None:
-            return
-        self._gan.publish()
-        row["probe"] = self._schedule.probe()
-        if (
-            not progress.best_epoch
-            or row["probe"] > progress.history[progress.best_epoch - 1]["probe"]
-        ):
-            progress.best_epoch = len(progress.history)
-            self._best_weights = self._gan.released.get_weights()
+        if self._schedule.probe:
+            row["probe"] = self._schedule.probe()
+            best = progress.best_epoch
+            if not best or row["probe"] > progress.history[best - 1]["probe"]:
+                progress.best_epoch = len(progress.history)
+                self._best_weights = self._gan.released.get_weights()
+        if self._schedule.on_epoch:
+            self._schedule.on_epoch(len(progress.history), row)

@@ -1,12 +1,14 @@
 """The one-hidden-layer network that both papers build everything from."""
 
 from collections.abc import Callable
+from functools import cache
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from common.training.randomness import Seed
+from common.errors import UserError
+from common.randomness import Seed
 
 
 def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: bool) -> tf.Tensor:
@@ -15,44 +17,64 @@ def product(left: tf.Tensor, right: tf.Tensor, precision: str, **transposes: boo
     return tf.cast(result, tf.float32)
 
 
+@cache
+def _product_with_constant_rows(precision: str, constant_rows: int) -> Callable:
+    """Made once: TensorFlow never frees a graph in which a custom gradient was traced."""
+
+    @tf.function(autograph=False)
+    @tf.custom_gradient
+    def multiply(rows: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            varying = product(upstream[constant_rows:], weights, precision, transpose_b=True)
+            return (
+                tf.pad(varying, [[constant_rows, 0], [0, 0]]),
+                product(rows, upstream, precision, transpose_a=True),
+            )
+
+        return product(rows, weights, precision), backward
+
+    return multiply
+
+
+def _affine(
+    layer: keras.Layer, rows: tf.Tensor, precision: str, constant_rows: int = 0
+) -> tf.Tensor:
+    """The first `constant_rows` rows are data, whose gradient is not worth computing."""
+    kernel = tf.convert_to_tensor(layer.kernel)
+    if constant_rows:
+        outputs = _product_with_constant_rows(precision, constant_rows)(rows, kernel)
+    else:
+        outputs = product(rows, kernel, precision)
+    return outputs if layer.bias is None else outputs + layer.bias
+
+
+def _initial_weights(shape: tuple[int, ...], stddev: float, seed: Seed) -> np.ndarray:
+    return stddev * seed.numpy().standard_normal(shape, dtype=np.float32)
+
+
 class Linear(keras.layers.Layer):
     """A dense layer with float32 weights and outputs, whatever its product's precision."""
 
     def __init__(
         self, inputs: int, outputs: int, stddev: float, seed: Seed, precision: str = "float32"
     ) -> None:
-        super().__init__()
-        drawn = stddev * seed.numpy().standard_normal((inputs, outputs), dtype=np.float32)
-        self.kernel = self.add_weight(shape=drawn.shape, initializer="zeros", name="kernel")
-        self.kernel.assign(drawn)
+        super().__init__(dtype="float32")
+        self.kernel = self.add_weight(shape=(inputs, outputs), initializer="zeros", name="kernel")
+        self.kernel.assign(_initial_weights((inputs, outputs), stddev, seed))
         self.bias = self.add_weight(shape=(outputs,), initializer="zeros", name="bias")
         self.precision = precision
         self.built = True
 
     def call(self, inputs: tf.Tensor, constant_rows: int = 0) -> tf.Tensor:
-        """The first `constant_rows` rows are data, whose gradient is not worth computing."""
-        kernel = tf.convert_to_tensor(self.kernel.value)
-        if not constant_rows:
-            return product(inputs, kernel, self.precision) + self.bias
-
-        @tf.custom_gradient
-        def multiply(rows: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-            def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                varying = product(
-                    upstream[constant_rows:], weights, self.precision, transpose_b=True
-                )
-                return (
-                    tf.pad(varying, [[constant_rows, 0], [0, 0]]),
-                    product(rows, upstream, self.precision, transpose_a=True),
-                )
-
-            return product(rows, weights, self.precision), backward
-
-        return multiply(inputs, kernel) + self.bias
+        return _affine(self, inputs, self.precision, constant_rows)
 
 
-class Perceptron(keras.layers.Layer):
-    """Linear, ReLU (leaky if `negative_slope`), linear, and a ReLU if `rectified`."""
+class Perceptron(keras.Sequential):
+    """Dense, ReLU (leaky if `negative_slope`), dense, and a ReLU if `rectified`.
+
+    The list of layers is the only description of the architecture. Edit it freely: training,
+    scoring and saving all use these very layers.
+    """
 
     def __init__(
         self,
@@ -63,32 +85,96 @@ class Perceptron(keras.layers.Layer):
         negative_slope: float = 0.0,
         rectified: bool = False,
     ) -> None:
-        super().__init__()
         inputs, hidden, outputs = sizes
-        self.first = Linear(inputs, hidden, stddev, seed.child("first"), precision)
-        # A critic's single output costs nothing, and its losses are differences of it.
-        last_precision = precision if outputs > 1 else "float32"
-        self.last = Linear(hidden, outputs, stddev, seed.child("last"), last_precision)
-        self.sizes, self.negative_slope, self.rectified = sizes, negative_slope, rectified
-        self.built = True
-
-    def call(self, inputs: tf.Tensor, constant_rows: int = 0) -> tf.Tensor:
-        hidden = self.first(inputs, constant_rows=constant_rows)
-        slope = self.negative_slope
-        outputs = self.last(tf.nn.leaky_relu(hidden, slope) if slope else tf.nn.relu(hidden))
-        return tf.nn.relu(outputs) if self.rectified else outputs
-
-    def stock_copy(self) -> keras.Model:
-        """The same network in stock float32 layers, which load without this package."""
-        inputs, hidden, outputs = self.sizes
-        activation = "relu" if self.rectified else None
-        copy = keras.Sequential(
+        options = {"kernel_initializer": "zeros", "dtype": "float32"}
+        super().__init__(
             [
-                keras.Input((inputs,)),
-                keras.layers.Dense(hidden, kernel_initializer="zeros"),
-                keras.layers.ReLU(negative_slope=self.negative_slope),
-                keras.layers.Dense(outputs, activation, kernel_initializer="zeros"),
+                keras.Input((inputs,), dtype="float32"),
+                keras.layers.Dense(hidden, **options),
+                keras.layers.ReLU(negative_slope=negative_slope, dtype="float32"),
+                keras.layers.Dense(outputs, "relu" if rectified else None, **options),
             ]
         )
-        copy.set_weights(self.get_weights())
-        return copy
+        self.dtype_policy = "float32"
+        self.sizes, self.negative_slope, self.rectified = sizes, negative_slope, rectified
+        self.precision = precision
+        dense = self._dense_layers()
+        for layer, name in zip(dense, ["first", *range(len(dense) - 2), "last"], strict=False):
+            layer.kernel.assign(_initial_weights(layer.kernel.shape, stddev, seed.child(name)))
+
+    def _dense_layers(self) -> list[keras.layers.Dense]:
+        return [layer for layer in self.layers if isinstance(layer, keras.layers.Dense)]
+
+    @property
+    def first(self) -> keras.layers.Dense:
+        return self._dense_layers()[0]
+
+    @property
+    def last(self) -> keras.layers.Dense:
+        return self._dense_layers()[-1]
+
+    def call(
+        self, inputs: tf.Tensor, training: bool | None = None, constant_rows: int = 0
+    ) -> tf.Tensor:
+        """As any Sequential, but with the dense layers' products in `precision`."""
+        rows = inputs
+        for layer in self.layers:
+            if type(layer) is keras.layers.Dense and not layer.activity_regularizer:
+                # A critic's single output costs nothing, and its losses are differences of it.
+                precision = self.precision if layer.units > 1 else "float32"
+                rows = layer.activation(_affine(layer, rows, precision, constant_rows))
+            else:
+                rows = layer(rows, training=training)
+            constant_rows = 0
+        return rows
+
+    def stock_copy(self) -> keras.Model:
+        return copy_of(in_stock_layers(self))
+
+
+def in_stock_layers(network: keras.Model) -> keras.Model:
+    """The same layers and weights, in a model that loads without this package."""
+    if not isinstance(network, Perceptron):
+        return network
+    inputs = keras.Input(network.input_shape[1:], dtype="float32")
+    stock = keras.Sequential([inputs, *network.layers])
+    stock.dtype_policy = "float32"
+    if not agrees_with(network, stock):
+        raise UserError(
+            f"{type(network).__name__}.call computes something other than its layers do, so "
+            "the saved generator would differ from the trained one: edit the list of layers"
+        )
+    return stock
+
+
+def agrees_with(network: Perceptron, other: Callable[[tf.Tensor], tf.Tensor]) -> bool:
+    """Whether both give the same outputs, in float32, on a few random rows."""
+    rows = Seed(0).numpy().standard_normal((4, network.input_shape[1]), np.float32)
+    precision, network.precision = network.precision, "float32"
+    try:
+        with tf.init_scope():
+            ours, theirs = (each(tf.constant(rows)).numpy() for each in (network, other))
+    finally:
+        network.precision = precision
+    # Loose enough for TensorFloat-32. NaN is for the loop to report.
+    return not np.linalg.norm(ours - theirs) > 1e-3 * np.linalg.norm(ours)
+
+
+def copy_of(network: keras.Model) -> keras.Model:
+    copy = keras.models.clone_model(network)
+    if not copy.built:
+        copy(np.zeros((1, *network.get_build_config()["input_shape"][1:]), np.float32))
+    copy.set_weights(network.get_weights())
+    return copy
+
+
+def checked_network(network: keras.Model, name: str, inputs: int, outputs: int) -> keras.Model:
+    """A user's own network, built, if it has the widths that its place calls for."""
+    need = f"{name} must map rows of {inputs} numbers to rows of {outputs}"
+    try:
+        shape = tuple(network(np.zeros((2, inputs), np.float32)).shape)
+    except (ValueError, AttributeError, tf.errors.InvalidArgumentError) as error:
+        raise UserError(need) from error
+    if shape != (2, outputs):
+        raise UserError(f"{need}, but gives the shape {shape[1:]}")
+    return network

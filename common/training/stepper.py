@@ -6,9 +6,13 @@ import numpy as np
 import tensorflow as tf
 
 from common.data.dataset import blocks
-from common.training.randomness import Seed, batch_rows
+from common.randomness import Seed, batch_rows
+from common.training.gan import Gan
+from common.training.loss_means import MAX_LOSSES, as_row
+from common.training.step import Step as StepContext
 
 MAX_STEPS_PER_CALL = 128
+STREAMED_BYTES_PER_CALL = 2**24
 
 Step = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
 
@@ -22,25 +26,31 @@ def _on_device(rows: np.ndarray) -> tf.Tensor:
 
 
 class Stepper:
-    """Feeds `step` with (features, labels) batches and collects the losses that it names.
+    """Feeds `step` with (features, labels) batches and collects its losses.
 
-    If `streamed`, only each call's rows go to the device, which saves a copy of the data.
+    `loss_names` of None takes every loss, and is known after the first call. If `streamed`,
+    only each call's rows go to the device, which saves a copy of the data.
     """
 
     def __init__(
         self,
         step: Step,
-        loss_names: tuple[str, ...],
+        loss_names: tuple[str, ...] | None,
         data: tuple[np.ndarray, np.ndarray],
         rows_per_step: int,
         seed: Seed,
         jit_compile: bool,
         streamed: bool = False,
     ) -> None:
+        self.loss_names = loss_names or ()
         self._features = data[0] if streamed else _on_device(data[0])
         self._labels = data[1].astype(np.int64) if streamed else tf.constant(data[1], tf.int64)
         self._streamed = streamed
         self._rows_per_step, self._seed = rows_per_step, seed
+        fitting = STREAMED_BYTES_PER_CALL // (4 * rows_per_step * data[0].shape[1])
+        self._most = most = (
+            min(max(fitting, 1), MAX_STEPS_PER_CALL) if streamed else MAX_STEPS_PER_CALL
+        )
 
         def steps(
             features: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, count: tf.Tensor
@@ -48,33 +58,97 @@ class Stepper:
             def body(index: tf.Tensor, log: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 batch = tf.gather(rows, index)
                 losses = step((tf.gather(features, batch), tf.gather(labels, batch)))
-                row = tf.stack([losses[name] for name in loss_names])
-                return index + 1, tf.where(tf.range(MAX_STEPS_PER_CALL)[:, None] == index, row, log)
+                self.loss_names = self.loss_names or tuple(losses)
+                row = as_row({name: losses[name] for name in self.loss_names})
+                return index + 1, tf.where(tf.range(most)[:, None] == index, row, log)
 
-            start = (tf.constant(0), tf.zeros((MAX_STEPS_PER_CALL, len(loss_names))))
+            start = (tf.constant(0), tf.zeros((most, MAX_LOSSES)))
             # The count is a tensor and the rows are padded, so XLA compiles once.
             return tf.while_loop(lambda i, _: i < count, body, start, parallel_iterations=1)[1]
 
-        # A streamed call brings as many rows as it uses, and a new number must not trace again.
-        held = None if streamed else len(data[1])
+        held = most * rows_per_step if streamed else len(data[1])
         signature = (
             tf.TensorSpec((held, data[0].shape[1]), data[0].dtype),
             tf.TensorSpec((held,), tf.int64),
-            tf.TensorSpec((MAX_STEPS_PER_CALL, rows_per_step), tf.int32),
+            tf.TensorSpec((most, rows_per_step), tf.int32),
             tf.TensorSpec((), tf.int32),
         )
         self.compiled = tf.function(steps, signature, jit_compile=jit_compile, autograph=False)
 
     def run(self, first_step: int, count: int) -> np.ndarray:
-        """Take up to MAX_STEPS_PER_CALL steps, and return each one's losses. 0 only compiles."""
-        rows = np.zeros((MAX_STEPS_PER_CALL, self._rows_per_step), np.int32)
+        """Take `count` steps, and return each one's losses. 0 only compiles."""
+        logs = [
+            self._call(first_step + done, min(self._most, count - done))
+            for done in range(0, max(count, 1), self._most)
+        ]
+        return np.concatenate(logs)[:, : len(self.loss_names)]
+
+    def _call(self, first_step: int, count: int) -> np.ndarray:
+        rows = np.zeros((self._most, self._rows_per_step), np.int32)
         if count:
             size = self._rows_per_step
             rows[:count] = batch_rows(self._seed, len(self._labels), size, first_step, count)
         features, labels = self._features, self._labels
         if self._streamed:
-            used = rows[:count].ravel()
-            features, labels = tf.constant(features[used]), tf.constant(labels[used])
+            features = np.zeros((rows.size, features.shape[1]), features.dtype)
+            features[: rows[:count].size] = self._features[rows[:count].ravel()]
+            labels = labels[rows.ravel()]
             rows = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
-        log = self.compiled(features, labels, tf.constant(rows), tf.constant(count))
-        return log.numpy()[:count]
+        return self.compiled(features, labels, rows, np.int32(count)).numpy()[:count]
+
+
+class ReplicaStepper:
+    """The same batches for a model under a `tf.distribute` strategy, each split among replicas."""
+
+    def __init__(
+        self, gan: Gan, data: tuple[np.ndarray, np.ndarray], batch_size: int, seed: Seed
+    ) -> None:
+        self.loss_names: tuple[str, ...] = ()
+        self._gan, self._data, self._batch_size, self._seed = gan, data, batch_size, seed
+        strategy = gan.distribute_strategy
+
+        def on_replica(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            losses, rows = gan.replica_step(batch, StepContext())
+            self.loss_names = tuple(losses)
+            return rows * as_row(losses)
+
+        @tf.function(autograph=False)
+        def step(batches: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            return strategy.reduce("sum", strategy.run(on_replica, (batches,)), axis=None)
+
+        self._step = step
+
+    def _batches(self, step: int) -> tuple[tf.Tensor, tf.Tensor]:
+        (features, labels), parts = self._data, self._gan.batches_per_step
+        rows = batch_rows(self._seed, len(labels), parts * self._batch_size, step, 1)
+
+        def share(replica: tf.distribute.experimental.ValueContext) -> tuple[tf.Tensor, tf.Tensor]:
+            own = rows.reshape(parts, -1)[
+                :, replica.replica_id_in_sync_group :: replica.num_replicas_in_sync
+            ].ravel()
+            return tf.constant(features[own]), tf.constant(labels[own], tf.int64)
+
+        return self._gan.distribute_strategy.experimental_distribute_values_from_function(share)
+
+    def run(self, first_step: int, count: int) -> np.ndarray:
+        if not count:
+            self._step.get_concrete_function(self._batches(0))
+        steps = range(first_step, first_step + count)
+        sums = np.reshape([self._step(self._batches(step)) for step in steps], (count, MAX_LOSSES))
+        return sums[:, : len(self.loss_names)] / (self._gan.batches_per_step * self._batch_size)
+
+
+def stepper_for(
+    gan: Gan, data: tuple[np.ndarray, np.ndarray], batch_size: int, seed: Seed, xla: bool
+) -> Stepper | ReplicaStepper:
+    """The commands' fast path. It takes the steps that `gan.fit` would."""
+    seed = seed.child("batches")
+    if gan.distribute_strategy.num_replicas_in_sync > 1:
+        return ReplicaStepper(gan, data, batch_size, seed)
+
+    def step(batch: tuple[tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return gan.take_step(batch, StepContext(under_xla=xla))
+
+    # On a CPU the rows are in the device's memory already. A GPU's size is not known here.
+    small = "GPU" in gan.steps.value.device and 4 * np.prod(data[0].shape) < 2**30
+    return Stepper(step, None, data, gan.batches_per_step * batch_size, seed, xla, not small)

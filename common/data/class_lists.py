@@ -1,0 +1,74 @@
+"""Files with one class name a line: labels.txt, unseen.txt and classes.txt."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from common.data.class_names import ClassIndex, normalise, tidy
+from common.data.delimited import DELIMITERS, counts_up, split_line
+from common.errors import UserError
+from common.files import read_lines
+
+NAME_HEADINGS = ("class", "classes", "class_name", "label", "labels", "name", "unseen")
+
+
+def _filled_lines(path: Path) -> list[tuple[int, str]]:
+    if not path.is_file():
+        raise UserError(f"{path} is missing")
+    lines = enumerate(read_lines(path), 1)
+    return [(number, line) for number, line in lines if line.strip(DELIMITERS)]
+
+
+def _is_heading(line: str) -> bool:
+    return normalise(line.strip(DELIMITERS + '" ')) in NAME_HEADINGS
+
+
+def read_names(path: Path, expected: int | None = None) -> list[str]:
+    """The names, where there is no table of classes to look them up in.
+
+    A heading, quotes and the lines' numbering are dropped. With `expected`, so are surplus
+    lines at the top that no other line repeats.
+    """
+    lines = [line.rstrip(DELIMITERS + " ") for _, line in _filled_lines(path)]
+    surplus = 0 if expected is None else len(lines) - expected
+    if 0 < surplus <= 3 and not set(lines[:surplus]).intersection(lines[surplus:]):
+        lines = lines[surplus:]
+    elif lines and _is_heading(lines[0]):
+        lines = lines[1:]
+    numbered = [re.fullmatch(r"(\d+)\s*[,;\s]\s*(.+)", line) for line in lines]
+    if all(numbered) and counts_up([match[1] for match in numbered if match]):
+        lines = [match[2] for match in numbered if match]
+    quoted = (line.startswith('"') and line.endswith('"') for line in lines)
+    return [
+        tidy(line[1:-1].replace('""', '"') if is_quoted else line)
+        for line, is_quoted in zip(lines, quoted, strict=True)
+    ]
+
+
+def read_class_list(
+    path: Path, index: ClassIndex, expected: int | None = None, table: str = "attributes.csv"
+) -> np.ndarray:
+    """One class name a line. With `expected`, surplus lines that name no class may head it."""
+    lines = _filled_lines(path)
+    found = {line: _find_class(line, index) for line in {line for _, line in lines}}
+    surplus = 0 if expected is None else len(lines) - expected
+    if surplus > 0 and all(found[line] is None for _, line in lines[:surplus]):
+        lines = lines[surplus:]
+    elif lines and found[lines[0][1]] is None:
+        lines = lines[_is_heading(lines[0][1]) :]
+    for number, line in lines:
+        if found[line] is None:
+            raise UserError(f"{path}, line {number}: {line!r} has no row in {table}")
+    return np.array([found[line] for _, line in lines], np.int64)
+
+
+def _find_class(line: str, index: ClassIndex) -> int | None:
+    """The line as it stands, or as a table's row: quoted, padded or after a row number."""
+    if (position := index.find(line)) is not None:
+        return position
+    for cells in (split_line(line, delimiter) for delimiter in DELIMITERS + " "):
+        alone = len(cells) == 1 or (len(cells) == 2 and cells[0].isdigit())
+        if alone and (position := index.find(cells[-1])) is not None:
+            return position
+    return None

@@ -1,0 +1,130 @@
+"""Starting TensorFlow, on the right device. Importing this module does not start it.
+
+Only `start` sets anything for the whole process, and only the commands call it.
+"""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from common.errors import UserError
+from common.settings import RuntimeSettings
+
+
+@contextlib.contextmanager
+def quiet_imports() -> Iterator[None]:
+    """Hides the oneDNN notice, which is written before TensorFlow reads its log level."""
+    if "tensorflow" in sys.modules:
+        yield
+        return
+    sys.stderr.flush()
+    original, backend = os.dup(2), os.environ.get("KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+        os.environ.pop("KERAS_BACKEND")
+        os.environ.update({"KERAS_BACKEND": backend} if backend else {})
+
+
+def import_tensorflow() -> Any:
+    with quiet_imports():
+        import keras
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise UserError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
+    return tf
+
+
+def choose(runtime: RuntimeSettings) -> str:
+    """The device to use, among those that the process has left visible."""
+    tf = import_tensorflow()
+    gpus = tf.config.get_visible_devices("GPU")
+    if runtime.device in ("gpu", "gpus") and not gpus:
+        cause = _why_no_gpu(tf.test.is_built_with_cuda())
+        raise UserError(f"--device={runtime.device}, but {cause}")
+    return "GPU:0" if gpus and runtime.device != "cpu" else "CPU:0"
+
+
+def start(runtime: RuntimeSettings) -> str:
+    """Set the process up for a repeatable run, and return the device to use."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    tf = import_tensorflow()
+    tf.get_logger().setLevel("ERROR")
+    # Refused once the process has used a GPU or capped its memory. That choice then stands.
+    with contextlib.suppress(RuntimeError, ValueError):
+        if runtime.device == "cpu":
+            tf.config.set_visible_devices([], "GPU")
+        for gpu in tf.config.get_visible_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    tf.config.experimental.enable_op_determinism()
+    tf.config.experimental.enable_tensor_float_32_execution(runtime.tf32)
+    return choose(runtime)
+
+
+def replica_devices(runtime: RuntimeSettings) -> list[str]:
+    if runtime.device != "gpus":
+        return []
+    return [each.name for each in import_tensorflow().config.list_logical_devices("GPU")]
+
+
+@contextlib.contextmanager
+def working_on(device: str | None = None) -> Iterator[None]:
+    """Keras's defaults in place of the caller's, and one line if the device's memory runs out."""
+    tf = import_tensorflow()
+    from keras import config
+
+    policy, floatx, layout = config.dtype_policy(), config.floatx(), config.image_data_format()
+    config.set_dtype_policy("float32")
+    config.set_floatx("float32")
+    config.set_image_data_format("channels_last")
+    try:
+        with tf.device(device) if device else contextlib.nullcontext():
+            yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise UserError(
+            f"{device or 'the device'} ran out of memory: lower --batch_size, --hidden_size, "
+            "--critic_hidden_size or --samples_per_class, or use --device=cpu"
+        ) from error
+    finally:
+        config.set_dtype_policy(policy)
+        config.set_floatx(floatx)
+        config.set_image_data_format(layout)
+
+
+def uses_xla(runtime: RuntimeSettings, precision: str, device: str) -> bool:
+    if runtime.jit_compile is not None:
+        return runtime.jit_compile
+    # XLA's CPU backend widens the bfloat16 weight gradients to float32; oneDNN does not.
+    return precision == "float32" or device.startswith("GPU")
+
+
+def thread_count() -> int:
+    import psutil
+
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+    return int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cores or 1
+
+
+def _why_no_gpu(built_with_cuda: bool) -> str:
+    if not built_with_cuda:
+        return "this build of TensorFlow has no CUDA support"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed (libcuda.so.1 was not found)"
+    if status := driver.cuInit(0):
+        return f"the NVIDIA driver finds no usable GPU (CUDA error {status})"
+    return "TensorFlow cannot load the CUDA libraries: install this package's gpu extra"

@@ -1,0 +1,1 @@
+"""Pretrained encoders of photographs and text, through KerasHub, and their cache."""

@@ -1,0 +1,143 @@
+"""From files and words to vectors. An encoder is loaded only for what the cache lacks."""
+
+import hashlib
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from common import device
+from common.data.dataset import EncoderRecord
+from common.data.photographs import Embedded
+from common.data.rows import blocks
+from common.embedding import cache, hub
+from common.errors import UserError, note
+from common.files import file_digest
+from common.progress import progress_bar
+from common.settings import IMAGE_ENCODER, TEXT_ENCODER, RuntimeSettings
+
+A = TypeVar("A")
+B = TypeVar("B")
+AHEAD = 32
+
+
+def _in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """In order, and never far ahead of the reader, so that memory stays bounded."""
+    with ThreadPoolExecutor(min(device.thread_count(), 8)) as pool:
+        waiting: deque[Future[B]] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > AHEAD:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """An encoder is a name, or the record of the one that a model was trained with."""
+
+    image_encoder: str | EncoderRecord = IMAGE_ENCODER
+    text_encoder: str | EncoderRecord = TEXT_ENCODER
+    skip_unreadable: bool = False
+    # Gives the device, and is called only if an encoder has to run.
+    start: Callable[[], str] = field(default=partial(device.choose, RuntimeSettings()))
+
+    def images(self, paths: Sequence[Path]) -> Embedded:
+        located = _locate(self.image_encoder)
+        # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
+        with (
+            cache.opened("image", located.record) as known,
+            warnings.catch_warnings(action="ignore"),
+        ):
+            digests, new = self._survey(paths, known)
+            if new:
+                self._embed_images(new, located, known)
+            kept = [row for row, digest in enumerate(digests) if digest]
+            vectors = _gathered(known, [digests[row] for row in kept])
+        return Embedded(vectors, np.array(kept), [digests[row] for row in kept], located.record)
+
+    def _survey(
+        self, paths: Sequence[Path], known: cache.Cache
+    ) -> tuple[list[str], dict[str, Path]]:
+        """Each file's digest, empty if it is unreadable, and a file for each digest to embed."""
+        from common.embedding.pictures import Unreadable, open_picture
+
+        def digest_of(path: Path) -> str:
+            return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else ""
+
+        def fault_of(path: Path) -> str:
+            try:
+                open_picture(path, least_side=1)
+            except Unreadable as error:
+                return str(error)
+            return ""
+
+        digests = list(_in_threads(digest_of, paths))
+        new = {
+            d: path for d, path in zip(digests, paths, strict=True) if d and known.get(d) is None
+        }
+        faults = dict(zip(new, _in_threads(fault_of, new.values()), strict=True)) | {
+            "": "cannot be opened"
+        }
+        bad = [
+            f"{path} ({faults[d]})" for path, d in zip(paths, digests, strict=True) if faults.get(d)
+        ]
+        if bad and (not self.skip_unreadable or len(bad) == len(paths)):
+            advice = "" if self.skip_unreadable else ". --skip_unreadable goes on without them"
+            raise UserError(f"{len(bad):,} of the files cannot be read: {'; '.join(bad)}{advice}")
+        if bad:
+            note(f"warning: {len(bad):,} unreadable files are left out: {'; '.join(bad)}")
+        readable = ["" if faults.get(digest) else digest for digest in digests]
+        return readable, {digest: path for digest, path in new.items() if not faults[digest]}
+
+    def _embed_images(self, new: dict[str, Path], located: hub.Located, known: cache.Cache) -> None:
+        with device.working_on(self.start()):
+            from common.embedding.image_model import BATCH, ImageModel
+
+            model, digests = ImageModel(located), list(new)
+            note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
+            pictures = _in_threads(model.preprocessing.pixels, new.values())
+            with progress_bar("photographs", len(new), "image") as bar:
+                for batch in map(digests.__getitem__, blocks(len(digests), BATCH)):
+                    vectors = model.vectors([next(pictures) for _ in batch])
+                    known.put(zip(batch, vectors, strict=True))
+                    bar.update(len(batch))
+
+    def texts(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, EncoderRecord]:
+        """For each group of texts, the direction of their mean."""
+        located = _locate(self.text_encoder)
+        digests = {
+            text: hashlib.sha256(text.encode()).hexdigest() for group in texts for text in group
+        }
+        with cache.opened("text", located.record) as known:
+            if new := [text for text, digest in digests.items() if known.get(digest) is None]:
+                with device.working_on(self.start()):
+                    from common.embedding.text_model import TextModel
+
+                    model = TextModel(located)
+                    note(f"Embedding {len(new):,} new texts with {located.record['name']}")
+                    with progress_bar("texts", len(new), "text") as bar:
+                        for text in new:
+                            known.put([(digests[text], model.vector(text))])
+                            bar.update()
+            # Sorted, so that the order of a class's rows changes no digit.
+            groups = ([digests[text] for text in sorted(group)] for group in texts)
+            means = np.array([_gathered(known, group).mean(axis=0) for group in groups])
+        return means / np.linalg.norm(means, axis=1, keepdims=True), located.record
+
+
+def _locate(encoder: str | EncoderRecord) -> hub.Located:
+    return hub.locate(encoder) if isinstance(encoder, str) else hub.locate(**encoder)
+
+
+def _gathered(known: cache.Cache, digests: list[str]) -> np.ndarray:
+    first = known.get(digests[0])
+    assert first is not None
+    return np.fromiter(map(known.get, digests), np.dtype((np.float32, len(first))), len(digests))

@@ -1,0 +1,126 @@
+"""An image encoder with its publisher's preprocessing and pooling."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from common.embedding.hub import Located, load_from
+from common.embedding.pictures import open_picture
+from common.errors import UserError
+
+BATCH = 8
+USUAL_SIDE = 224
+RESAMPLING = {"nearest": Image.Resampling.NEAREST, "bilinear": Image.Resampling.BILINEAR}
+# These begin their sequence with a class token. Any other output is averaged.
+CLASS_TOKENS = ("DINOV2", "DINOV3", "ViT", "DeiT")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, crop the middle to `size`, then map each channel's 0 to 255 by scale and offset."""
+
+    size: tuple[int, int]
+    # The shorter side before the crop, or else the whole (height, width) before it.
+    resized: int | tuple[int, int]
+    resample: int
+    scale: Any
+    offset: Any
+
+    def pixels(self, path: Path) -> np.ndarray:
+        # At several times the final size, a JPEG's reduced decoding leaves no trace.
+        picture, (height, width) = open_picture(path, 3 * max(self.size)), self.size
+        if isinstance(self.resized, tuple):
+            tall, wide = self.resized
+        else:
+            tall, wide = (
+                int(self.resized * side / min(picture.size)) for side in picture.size[::-1]
+            )
+        top, left = max(tall - height, 0) // 2, max(wide - width, 0) // 2
+        across, down = picture.width / wide, picture.height / tall
+        # Resizing the crop alone gives the same pixels, and suits a panorama too.
+        right, bottom = (
+            min((left + width) * across, picture.width),
+            min((top + height) * down, picture.height),
+        )
+        box = (left * across, top * down, right, bottom)
+        return np.asarray(picture.resize((width, height), self.resample, box))
+
+
+def _normalising(mean: Any, deviation: Any, rescale: float = 1 / 255) -> tuple[Any, Any]:
+    return rescale / np.array(deviation), -np.array(mean) / deviation
+
+
+def _sides(size: Any) -> tuple[int, int]:
+    return (size["height"], size["width"]) if isinstance(size, dict) else (size, size)
+
+
+def _preprocessing(located: Located) -> Preprocessing:
+    """KerasHub's own converters resize otherwise than timm and transformers do."""
+    if timm := located.config("config.json").get("pretrained_cfg"):
+        size = tuple(timm["input_size"][1:])
+        resample = RESAMPLING.get(timm["interpolation"], Image.Resampling.BICUBIC)
+        shorter = int(min(size) / timm.get("crop_pct", 1))
+        return Preprocessing(size, shorter, resample, *_normalising(timm["mean"], timm["std"]))
+    if stated := located.config("preprocessor_config.json"):
+        size, crops = stated.get("size", USUAL_SIDE), stated.get("do_center_crop")
+        if isinstance(size, dict) and "shortest_edge" in size:
+            resized = size = size["shortest_edge"]
+        else:
+            resized = _sides(size)
+        moments = (
+            (stated["image_mean"], stated["image_std"])
+            if stated.get("do_normalize", True)
+            else (0, 1)
+        )
+        return Preprocessing(
+            _sides(stated["crop_size"] if crops else size),
+            resized,
+            stated.get("resample", Image.Resampling.BILINEAR),
+            *_normalising(moments[0], moments[1], stated.get("rescale_factor", 1 / 255)),
+        )
+    converter = load_from(located, "layers.ImageConverter")
+    if converter is None:
+        raise UserError(f"{located.record['name']} does not say how to prepare an image for it")
+    size = tuple(converter.image_size or (USUAL_SIDE, USUAL_SIDE))
+    return Preprocessing(
+        size,
+        max(size) if converter.crop_to_aspect_ratio else size,
+        RESAMPLING.get(converter.interpolation, Image.Resampling.BICUBIC),
+        1.0 if converter.scale is None else converter.scale,
+        0.0 if converter.offset is None else converter.offset,
+    )
+
+
+class ImageModel:
+    def __init__(self, located: Located) -> None:
+        self.preprocessing = steps = _preprocessing(located)
+        backbone = load_from(
+            located, "models.Backbone", image_shape=(*steps.size, 3), dtype="float32"
+        )
+        if len(backbone.inputs) != 1 or len(backbone.inputs[0].shape) != 4:
+            raise UserError(f"{located.record['name']} is not an encoder of images alone")
+        name = next(iter(backbone.input)) if isinstance(backbone.input, dict) else None
+        has_class_token = type(backbone).__name__.startswith(CLASS_TOKENS)
+
+        @tf.function(jit_compile=True, autograph=False)
+        def encode(pixels: tf.Tensor) -> tf.Tensor:
+            images = tf.cast(pixels, tf.float32) * np.float32(steps.scale) + np.float32(
+                steps.offset
+            )
+            outputs = tf.nest.flatten(backbone({name: images} if name else images, training=False))[
+                0
+            ]
+            if has_class_token and outputs.shape.rank == 3:
+                return outputs[:, 0]
+            return tf.reduce_mean(outputs, axis=list(range(1, outputs.shape.rank - 1)))
+
+        self._encode = encode
+
+    def vectors(self, pictures: list[np.ndarray]) -> np.ndarray:
+        """Of up to BATCH pictures. A short batch is filled, so that XLA compiles once."""
+        filled = pictures + [pictures[0]] * (BATCH - len(pictures))
+        return self._encode(np.stack(filled)).numpy()[: len(pictures)]

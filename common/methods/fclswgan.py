@@ -1,0 +1,97 @@
+"""f-CLSWGAN (Xian et al., 2018): a conditional WGAN-GP, plus a frozen classifier's loss."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from common.data.dataset import Examples, TrainingSet
+from common.evaluation.classifiers import fit_linear
+from common.features.semantics import fit_semantic_transform
+from common.methods.fit import Fit, fit_transform, generator_model
+from common.randomness import Seed
+from common.settings import GanSettings, ScoringSettings, setting
+from common.training.critic import CriticBatch, train_critic
+from common.training.gan import Gan, Losses
+from common.training.losses import cross_entropy
+from common.training.step import row_count
+
+PRESETS = {
+    "paper": """--hidden_size=4096 --critic_hidden_size=4096 --noise_size=auto --init_stddev=0.02
+        --batch_size=64 --critic_steps=5 --beta1=0.5 --beta2=0.999 --epochs=20 --patience=3
+        --classifier=softmax --seen_features=real""",
+    "tuned": """--hidden_size=512 --critic_hidden_size=512 --noise_size=128 --learning_rate=0.001
+        --weight_averaging=0.99 --epochs=30 --patience=5 --classifier=centroid
+        --seen_features=synthesized --match_variance --paired_noise""",
+}
+
+
+@dataclass(frozen=True)
+class Settings(GanSettings):
+    """f-CLSWGAN"""
+
+    classification_weight: float = setting(0.01, "beta, of the classifier's loss", at_least=0)
+    penalty_weight: float = setting(10.0, "lambda, of the gradient penalty", at_least=0)
+
+
+class FCLSWGAN(Gan):
+    def __init__(
+        self,
+        settings: Settings,
+        semantics: np.ndarray,
+        classifier: tuple[np.ndarray, np.ndarray],
+        seed: Seed,
+    ) -> None:
+        super().__init__(settings, semantics, seed)
+        self.settings, self.batches_per_step = settings, settings.critic_steps + 1
+        self.kernel, self.bias = map(tf.constant, classifier)
+        attributes, width = semantics.shape[1], len(classifier[0])
+        sizes = (attributes + self.noise_size, settings.hidden_size, width)
+        self.generator = self.network(
+            "generator", sizes, negative_slope=0.2, rectified=settings.rectified_output
+        )
+        sizes = (width + attributes, settings.critic_hidden_size, 1)
+        self.critic = self.network("critic", sizes, negative_slope=0.2)
+        self.generator_optimizer = self.updater("generator", self.generator)
+        self.critic_optimizer = self.updater("critic", self.critic)
+        self.release(self.generator)
+
+    def train_step(self, data: tuple[tf.Tensor, tf.Tensor]) -> Losses:
+        real, labels = data
+        settings, semantics = self.settings, tf.gather(self.semantics, labels)
+        noise, mix = self.draw(row_count(real), mixes=1)
+        codes = tf.concat([semantics, noise], axis=1)
+        end = row_count(real) // self.batches_per_step * settings.critic_steps
+
+        fake = self.generator(codes[:end], training=self.training)
+        batches = CriticBatch(real[:end], fake, semantics[:end], mix[:end])
+        critic_losses = train_critic(
+            self.critic,
+            self.critic_optimizer,
+            batches,
+            settings.critic_steps,
+            settings.penalty_weight,
+        )
+        with tf.GradientTape() as tape:
+            fake = self.generator(codes[end:], training=self.training)
+            scores = self.critic(tf.concat([fake, semantics[end:]], 1), training=self.training)
+            adversarial = -tf.reduce_mean(scores)
+            classification = cross_entropy(fake @ self.kernel + self.bias, labels[end:])
+            objective = adversarial + settings.classification_weight * classification
+        self.generator_optimizer.minimize(tape, objective)
+        self.finish_step(objective)
+        return {"generator": adversarial, "classification": classification} | critic_losses
+
+
+def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
+    prepare = fit_semantic_transform(train.semantics, settings)
+    semantics = prepare(train.semantics)
+    transform = fit_transform(train, semantics, settings)
+    rows = Examples(transform.view(train.features), train.labels)
+    softmax = fit_linear(rows, ScoringSettings(classifier="softmax"), seed.child("classifier"))
+    # The classifier knows the seen classes alone: the others get no probability.
+    kernel = np.zeros((len(softmax.weights), len(semantics)), np.float32)
+    bias = np.full(len(semantics), -1e9, np.float32)
+    kernel[:, train.seen], bias[train.seen] = softmax.weights, softmax.offset
+    gan = FCLSWGAN(settings, semantics, (kernel, bias), seed)
+    return Fit(transform, generator_model(train.semantics.shape[1], prepare, gan), gan)

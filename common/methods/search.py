@@ -1,0 +1,157 @@
+"""Choosing the settings that need no training, on validation folds."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from common.data.dataset import Examples
+from common.data.splits import Folds
+from common.evaluation.metrics import nearest_prototype_accuracy
+from common.features import scaling
+from common.features.kernel_ridge import fit_kernel_ridge
+from common.features.semantics import fit_semantic_transform, has_mixed_units
+from common.features.steps import Chain
+from common.settings import FitSettings
+
+S = TypeVar("S", bound=FitSettings)
+Grid = Mapping[str, Sequence[Any]]
+
+# The first value of each is where a search starts, and what --novalidate uses.
+RIDGE_GRID = {"ridge_penalty": (0.1, 0.01, 0.03, 0.3, 1.0), "ridge_gamma": (0.3, 0.1, 1.0)}
+WHITENING_GRID = {"shrinkage": (0.6, 0.3, 0.8, 0.92), "error_whitening": (0.3, 0.0, 1.0)}
+NORMALISATION_GRID = {"normalisation": ("unit", "none", "root")}
+# Zero is left out: it would make the result depend on a constant added to every feature.
+ORIGIN_GRID = {"origin": ("minimum", "mean")}
+SEMANTIC_GRID = {"attribute_power": (1.0, 0.6), "semantic_spectrum": (1.0, 1.5)}
+TEXT_GRID = {"text_weight": (0.5, 0.0, 0.15, 0.3, 0.7, 1.0)}
+# Rescaling attributes that need none gains or loses about this much by chance.
+RESCALING_GAIN = 2.0
+
+
+def coordinate_search(
+    settings: S,
+    grid: Grid,
+    score: Callable[[S], float] | None,
+    rounds: int = 1,
+    min_gain: float = 0,
+    deadline: float = math.inf,
+) -> S:
+    """Fill the auto settings in `grid`, changing one at a time if that gains over `min_gain`."""
+    free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
+    best = dataclasses.replace(settings, **{name: values[0] for name, values in free.items()})
+    if score is None:
+        return best
+    remembered = cache(score)
+    for name in [*free] * rounds:
+        if time.monotonic() > deadline:
+            break
+        rivals = [dataclasses.replace(best, **{name: value}) for value in free[name]]
+        best_score, rival = remembered(best), max(rivals, key=remembered)
+        if remembered(rival) > best_score + min_gain:
+            best = rival
+    return best
+
+
+def with_ridge_defaults(settings: S) -> S:
+    return coordinate_search(settings, RIDGE_GRID, None)
+
+
+class _Fold(NamedTuple):
+    """What is kept of a fold between candidates: no training rows."""
+
+    seen: np.ndarray
+    unseen: np.ndarray
+    means: np.ndarray
+    held_out: Examples
+
+
+class _SpaceScorer:
+    """How often the nearest kernel-ridge prototype is right, with the costly parts remembered."""
+
+    def __init__(self, folds: Folds) -> None:
+        self._folds = folds
+        self._normalised: dict[tuple, list[tuple[_Fold, scaling.ClassMoments | Chain]]] = {}
+        self._scaled: dict[tuple, list[_Fold]] = {}
+        self._semantics: dict[tuple, np.ndarray] = {}
+
+    def _normalise(
+        self, candidate: FitSettings
+    ) -> list[tuple[_Fold, scaling.ClassMoments | Chain]]:
+        kept: list[tuple[_Fold, scaling.ClassMoments | Chain]] = []
+        for fold in self._folds:
+            train, test = fold.train, fold.test_unseen.numbered_among(fold.train.unseen)
+            normalise = scaling.fit_normalisation(train.features, candidate)
+            rows = Examples(normalise.view(train.features), train.labels)
+            held_out = Examples(normalise.view(test.features), test.labels)
+            if candidate.scaling == "whiten":
+                moments = scaling.ClassMoments.of(rows)
+                kept.append((_Fold(train.seen, train.unseen, moments.means, held_out), moments))
+            else:
+                scale = scaling.fit_scaling(rows, train.semantics[train.seen], candidate)
+                kept.append((_Fold(train.seen, train.unseen, rows.class_means(), held_out), scale))
+        return kept
+
+    def _spaces(self, candidate: FitSettings) -> list[_Fold]:
+        kind = (candidate.normalisation, candidate.normalisation != "none" and candidate.origin)
+        if (key := (*kind, candidate.shrinkage)) in self._scaled:
+            return self._scaled[key]
+        if kind not in self._normalised:
+            self._normalised.clear()
+            self._normalised[kind] = self._normalise(candidate)
+        self._scaled[key] = []
+        for fold, basis in self._normalised[kind]:
+            if isinstance(basis, scaling.ClassMoments):
+                assert candidate.shrinkage
+                basis = Chain(scaling.fit_whitening(basis, candidate.shrinkage, class_span=True))
+            held_out = Examples(basis(fold.held_out.features), fold.held_out.labels)
+            self._scaled[key].append(fold._replace(means=basis(fold.means), held_out=held_out))
+        return self._scaled[key]
+
+    def _prepared(self, candidate: FitSettings) -> np.ndarray:
+        key = tuple(
+            getattr(candidate, n) for n in ("attribute_scaling", *SEMANTIC_GRID, *TEXT_GRID)
+        )
+        if key not in self._semantics:
+            raw = self._folds.train.semantics[self._folds.train.seen]
+            self._semantics[key] = fit_semantic_transform(raw, candidate)(raw)
+        return self._semantics[key]
+
+    def __call__(self, candidate: FitSettings) -> float:
+        candidate = with_ridge_defaults(candidate)
+        semantics, accuracies = self._prepared(candidate), []
+        for seen, unseen, means, held_out in self._spaces(candidate):
+            if candidate.scaling == "whiten" and candidate.error_whitening:
+                metric = scaling.error_metric(means, semantics[seen], candidate)
+                means = means @ metric
+                held_out = Examples(held_out.features @ metric, held_out.labels)
+            regression = fit_kernel_ridge(semantics[seen], means, candidate).predict
+            accuracies.append(nearest_prototype_accuracy(regression(semantics[unseen]), held_out))
+        return float(np.mean(accuracies))
+
+
+def choose_feature_space(folds: Folds, settings: S, ridge_prototypes: bool = False) -> S:
+    """Choose the space in which the nearest kernel-ridge prototype is most often right."""
+    whiten, semantics = settings.scaling == "whiten", folds.train.semantics
+    attributes = semantics[:, : semantics.shape[1] - settings.text_columns]
+    grid: dict[str, Sequence[Any]] = {}
+    if attributes.shape[1] and settings.text_columns:
+        grid |= TEXT_GRID
+    grid |= SEMANTIC_GRID
+    if ridge_prototypes or (whiten and settings.error_whitening != 0):
+        grid |= RIDGE_GRID
+    grid |= (WHITENING_GRID if whiten else {}) | NORMALISATION_GRID | ORIGIN_GRID
+    score = _SpaceScorer(folds) if folds else None
+
+    # First, because no other choice means anything while one attribute drowns the rest.
+    scalings = ("range", "none") if has_mixed_units(attributes) else ("none", "range")
+    start = coordinate_search(settings, grid, None)
+    first = coordinate_search(
+        start, {"attribute_scaling": scalings}, score, min_gain=RESCALING_GAIN
+    )
+    settings = dataclasses.replace(settings, attribute_scaling=first.attribute_scaling)
+    return coordinate_search(settings, grid, score, deadline=folds.deadline)

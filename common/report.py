@@ -1,0 +1,34 @@
+"""Write report.html in a run's folder: zsl report, or python -m common.report --run_dir=DIR"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from common.command_line import parse_command, require_flags, run_command
+from common.files import write_text
+from common.reporting.methods_text import describe_run
+from common.run.folder import RunFolder
+from common.settings import Group, setting
+
+
+@dataclass(frozen=True)
+class ReportSettings(Group):
+    """Report"""
+
+    run_dir: str = setting("", "a finished run")
+
+
+def main(arguments: list[str]) -> None:
+    settings = parse_command(__doc__, ReportSettings, arguments)
+    require_flags(settings, "run_dir")
+    folder = RunFolder(Path(settings.run_dir).expanduser())
+    results, run_settings = folder.results(), folder.settings()
+    from common.reporting.pages import run_page
+
+    write_text(path := folder.path / "report.html", run_page(folder.path, run_settings, results))
+    if not (summary := folder.path / "summary.md").exists():
+        write_text(summary, describe_run(run_settings, folder.given(), results))
+    print(path)
+
+
+if __name__ == "__main__":
+    run_command(main)

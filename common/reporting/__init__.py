@@ -1,0 +1,1 @@
+"""A run's results as records, summaries, figures and pages."""

@@ -1,0 +1,68 @@
+"""The papers' figures, and when a run may be set beside them."""
+
+import dataclasses
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from common import presets
+from common.data.dataset import Counts, total_rows
+from common.files import read_json
+from common.settings import DataSettings, RunSettings
+
+# Repeating a paper's configuration under another seed or on another machine is still it.
+FREE_SETTINGS = (
+    "seed",
+    "split_seed",
+    "device",
+    "jit_compile",
+    "export",
+    "critic_gradient",
+    "shots",
+    "shot_draws",
+    "transductive",
+)
+
+
+class Figure(NamedTuple):
+    value: float
+    table: str
+
+
+@cache
+def _published() -> Any:
+    return read_json(Path(__file__).with_name("published.json"))
+
+
+def footnote(table: str) -> str | None:
+    return _published()["footnotes"].get(table)
+
+
+def is_official(data: DataSettings, counts: Counts) -> bool:
+    """Whether the files have the names, the width and the counts of the public download."""
+    expected = _published()["official_data"].get(f"{data.dataset} {data.split}")
+    named = data.split != "PS" or (data.image_embedding, data.class_embedding) == ("res101", "att")
+    found = {**counts, "images": total_rows(counts)}
+    return bool(expected) and named and not data.images and expected.items() <= found.items()
+
+
+def figures_for(settings: RunSettings, official: bool, table: str = "") -> dict[str, Figure]:
+    """By metric, from `table` or else from the first table that has this configuration."""
+    figures: dict[str, Figure] = {}
+    data = settings.data
+    for row in _published()["rows"] if official else ():
+        scores = row["scores"].get(f"{data.dataset} {data.split}")
+        method = row["table"].split("_")[0]
+        if scores and method == settings.method and table in ("", row["table"]):
+            flags = [f"--dataset={data.dataset}", f"--split={data.split}", *row["flags"]]
+            paper = dataclasses.replace(presets.resolve(method, flags), data=data)
+            # A run of format 1 had that release's paper preset.
+            older = presets.resolve_in_format_1(method, flags)
+            papers = (paper, dataclasses.replace(older, data=data))
+            if presets.digest(settings, FREE_SETTINGS) in (
+                presets.digest(p, FREE_SETTINGS) for p in papers
+            ):
+                figures = {
+                    name: Figure(value, row["table"]) for name, value in scores.items()
+                } | figures
+    return figures

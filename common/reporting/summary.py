@@ -1,0 +1,106 @@
+"""The metrics' names, and the small table and the warnings that end a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+from common.errors import UserError
+from common.reporting import published
+from common.reporting.records import Report, Results
+from common.settings import RunSettings
+
+# A metric's short name, and its section and key in results.json.
+METRICS = {
+    "T": ("zsl", "top1"),
+    "u": ("gzsl", "unseen"),
+    "s": ("gzsl", "seen"),
+    "H": ("gzsl", "harmonic"),
+    "calibrated_u": ("gzsl_calibrated", "unseen"),
+    "calibrated_s": ("gzsl_calibrated", "seen"),
+    "calibrated_H": ("gzsl_calibrated", "harmonic"),
+    "AUSUC": ("gzsl_calibrated", "ausuc"),
+    "top5": ("zsl", "top5"),
+    "calibration_error": ("calibration", "error"),
+    **{
+        f"{section}_{name}": (section, key)
+        for section in ("few_shot", "transductive")
+        for name, key in {"T": "top1", "u": "unseen", "s": "seen", "H": "harmonic"}.items()
+    },
+}
+USUAL_METRICS = "T,u,s,H,calibrated_H,AUSUC"
+ADAPTED_METRICS = "few_shot_T,few_shot_H,transductive_T,transductive_H"
+
+
+def metric_names(listed: str) -> list[str]:
+    """The value of a --metrics flag as a list. A table leaves out those that no run has."""
+    names = [name.strip() for name in (listed or f"{USUAL_METRICS},{ADAPTED_METRICS}").split(",")]
+    if unknown := [name for name in names if name not in METRICS]:
+        raise UserError(f"--metrics has no {unknown[0]!r}; there are: {', '.join(METRICS)}")
+    return names
+
+
+def metrics_of(sections: Mapping[str, Any]) -> dict[str, float]:
+    found = ((name, sections.get(part, {}).get(key)) for name, (part, key) in METRICS.items())
+    return {name: value for name, value in found if value is not None}
+
+
+def score_rows(settings: RunSettings, results: Results) -> dict[str, dict[str, float]]:
+    """By what was scored, then by metric."""
+    tested = "zsl" in results
+    label = "test" if tested else "validation estimate"
+    scores = metrics_of(results if tested else results.get("validation", {}))
+
+    def having(prefix: str) -> dict[str, float]:
+        return {name: scores[prefix + name] for name in "TusH" if prefix + name in scores}
+
+    rows = {label: having("")}
+    if "AUSUC" in scores:
+        rows[f"{label}, calibrated"] = having("calibrated_") | {"AUSUC": scores["AUSUC"]}
+    if "seen_only" in results:
+        rows["test, seen classes"] = {"s": results["seen_only"]["top1"]}
+    rows[f"{settings.scoring.shots}-shot"] = having("few_shot_")
+    rows["transductive"] = having("transductive_")
+    figures = published.figures_for(settings, results["data"]["official"])
+    rows["paper"] = {name: figures[name].value for name in "TusH" if name in figures}
+    return {name: row for name, row in rows.items() if row}
+
+
+def ranking_rows(results: Results) -> list[dict[str, str | float]]:
+    rows: list[dict[str, str | float]] = []
+    for entry in results.get("validation", {}).get("ranking", ()):
+        rows.append({"ranking on validation": " + ".join(entry["methods"]), "T": entry["top1"]})
+        if "harmonic" in entry:
+            rows[-1]["calibrated H"] = entry["harmonic"]
+    return rows
+
+
+def summarise(settings: RunSettings, results: Results) -> str:
+    table = [{"": name, **row} for name, row in score_rows(settings, results).items()]
+    if not table:
+        return "No scores: no unseen class has test rows, and validation was off."
+    figures = published.figures_for(settings, results["data"]["official"])
+    footnotes = map(published.footnote, sorted({figure.table for figure in figures.values()}))
+    lines = [tabulate(table, "keys", floatfmt=".1f"), *filter(None, footnotes)]
+    if ranking := ranking_rows(results):
+        lines[:0] = [tabulate(ranking, "keys", floatfmt=".1f"), "The first is the one saved.", ""]
+    return "\n".join(lines)
+
+
+def is_at_chance(results: Report) -> bool:
+    return any(results.get(part, {}).get("at_chance") for part in ("validation", "training"))  # type: ignore[attr-defined]
+
+
+def warnings_of(settings: RunSettings, results: Report) -> list[str]:
+    found = []
+    if is_at_chance(results):
+        judge = "validation" if "validation" in results else "accuracy on the training classes"
+        found.append(
+            f"{judge} is no better than chance: training may have diverged (try a lower "
+            "--learning_rate), or the class vectors may say nothing of the features"
+        )
+    if results.get("validation", {}).get("reached_ceiling"):
+        epochs = settings.values().get("epochs")
+        ceiling = f", --epochs={epochs}" if epochs else " on epochs"
+        found.append(f"validation was best at the ceiling{ceiling}: more may help")
+    return found

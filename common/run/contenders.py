@@ -1,0 +1,228 @@
+"""What a run trains: one method, or for `auto` the best of several and of their averages."""
+
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from common import methods, presets
+from common.command_line import FLAG_FOLDER
+from common.data.dataset import Dataset, TrainingSet
+from common.data.rows import score_blocks_of
+from common.data.splits import Folds
+from common.errors import OutOfTime, note
+from common.evaluation.calibration import best_offset
+from common.evaluation.scoring import judge
+from common.evaluation.sections import mean_sections
+from common.evaluation.synthesis import prototypes_of, transformed_lazily
+from common.features.steps import Affine, nearness_to
+from common.inference.fitting import with_tests
+from common.methods.ensemble import averaged
+from common.methods.settings import AutoSettings
+from common.randomness import Seed
+from common.reporting.records import Ranked, Validation
+from common.run.stages import Stages
+from common.settings import GanSettings, RunSettings
+from common.training.checkpoints import StageRecord, Trained
+
+SEARCH_SHARE = 0.3
+# A final fit has a quarter more rows than a fold's, and no GAN is compiled in less than this.
+FINAL_COST, GAN_SECONDS = 1.25, 4.0
+
+
+class OneMethod:
+    """`settings` gains each choice as it is made, and `report` what led to it."""
+
+    def __init__(self, stages: Stages, settings: RunSettings, prefix: str = "") -> None:
+        self.settings, self.report = settings, Validation()
+        self._stages, self._prefix = stages, prefix
+
+    def search(self, train: TrainingSet, deadline: float = math.inf) -> None:
+        fit = self._stages.search(self.settings, train, f"{self._prefix}search", deadline)
+        self.settings = dataclasses.replace(self.settings, fit=fit)
+
+    def validate(self, folds: Folds, seconds_each: float = math.inf) -> list[Trained]:
+        """A model for each fold. Their best epochs set the length."""
+        models = []
+        for number, fold in enumerate(folds, 1):
+            # Only the first is cut short: by then the rest are known to fit.
+            deadline = time.monotonic() + seconds_each if number == 1 else math.inf
+            name = f"{self._prefix}validation-{number}"
+            models.append(
+                self._stages.train(name, self.settings, fold.train, fold.test_unseen, deadline)
+            )
+        if isinstance(fit := self.settings.fit, GanSettings) and "best_epoch" in models[0].record:
+            lengths = [model.record["best_epoch"] for model in models]
+            self.report = {"best_epochs": lengths, "reached_ceiling": fit.epochs in lengths}
+            fit = dataclasses.replace(fit, epochs=round(statistics.mean(lengths)))
+            self.settings = dataclasses.replace(self.settings, fit=fit)
+        return models
+
+    def final(self, train: TrainingSet) -> Trained:
+        return self._stages.train(f"{self._prefix}final", self.settings, train)
+
+
+class BestMethod(OneMethod):
+    """The members share one search, so one feature space, and are judged on the same folds."""
+
+    def __init__(self, stages: Stages, settings: RunSettings, started: float) -> None:
+        super().__init__(stages, settings)
+        assert isinstance(settings.fit, AutoSettings)
+        self._names = presets.members_of(settings)
+        self._started, self._budget = started, settings.fit.time_budget or math.inf
+        self._chosen: list[OneMethod] = []
+
+    def search(self, train: TrainingSet, deadline: float = math.inf) -> None:
+        super().search(train, self._started + SEARCH_SHARE * self._budget)
+
+    def _member(self, name: str, train: TrainingSet) -> OneMethod:
+        own = methods.settings_class(name).__dataclass_fields__
+        given = {n: v for n, v in vars(self.settings.fit).items() if n in own and v is not None}
+        given["match_variance"] = False  # it is matched once, for whatever is chosen
+        file = FLAG_FOLDER / "presets" / f"{name}_in_auto.cfg"
+        flags = [
+            "--preset=tuned",
+            *[f"--flagfile={file}"] * file.exists(),
+            *presets.as_flags(given),
+        ]
+        tuned = presets.resolve(name, flags)
+        protocol = dataclasses.replace(self.settings.protocol, patience=tuned.protocol.patience)
+        scoring = self.settings.scoring
+        if tuned.scoring.classifier == "dot":
+            scoring = dataclasses.replace(scoring, classifier="dot", samples_per_class=1)
+        settings = RunSettings(
+            name, self.settings.data, protocol, tuned.fit, scoring, self.settings.runtime
+        )
+        member = OneMethod(self._stages, settings, f"{name}-")
+        member.search(train, time.monotonic() + SEARCH_SHARE * self._left())
+        return member
+
+    def _left(self) -> float:
+        return self._started + self._budget - time.monotonic()
+
+    def _affordable(self, folds: Folds) -> Iterator[tuple[OneMethod, list[Trained]]]:
+        """Cheapest first, until the budget would not cover a member's folds and its final fit."""
+        stage = self._stages.stage("members")
+        decided, kept, reserved, slowest = stage.record(), list[str](), 0.0, 0.0
+        for name in self._names if decided is None else decided["names"]:
+            each = (self._left() - reserved) / (len(folds) + FINAL_COST)
+            if decided is not None or not kept:
+                each = math.inf
+            is_gan = issubclass(methods.settings_class(name), GanSettings)
+            if each < (GAN_SECONDS + slowest if is_gan else 2 * slowest):
+                break
+            start, history = time.monotonic(), len(self._stages.history)
+            try:
+                member = self._member(name, folds.train)
+                models = member.validate(folds, each)
+            except OutOfTime:
+                del self._stages.history[history:]
+                break
+            slowest = max(slowest, seconds := (time.monotonic() - start) / len(folds))
+            # The first also stands for the calibration and the scoring that end any run.
+            reserved += FINAL_COST * seconds + (
+                0 if kept else GAN_SECONDS + 2 * seconds * len(folds)
+            )
+            kept.append(name)
+            yield member, models
+        stage.finish({"names": kept})
+        if left_out := [name for name in self._names if name not in kept]:
+            self.report["left_out"] = left_out
+            note(f"--time_budget leaves out {', '.join(left_out)}")
+
+    def validate(self, folds: Folds, seconds_each: float = math.inf) -> list[Trained]:
+        members, models = zip(*self._affordable(folds), strict=True)
+        with self._stages.timed("validation_classify"):
+            ranking = _ranking(members, models, folds)
+        self.report["ranking"] = [entry for entry, _ in ranking]
+        best = ranking[0][1]
+        self._chosen = [members[each] for each in best]
+        self.report["reached_ceiling"] = any(m.report.get("reached_ceiling") for m in self._chosen)
+        shared = vars(self.settings.fit)
+        self.report["members"] = {
+            each.settings.method: {
+                name: value
+                for name, value in vars(each.settings.fit).items()
+                if value is not None and value != shared.get(name) and name != "match_variance"
+            }
+            for each in self._chosen
+        }
+        self._adopt(self._chosen[0])
+        return [_combined(its) for its in zip(*(models[each] for each in best), strict=True)]
+
+    def _adopt(self, member: OneMethod) -> None:
+        scoring, fit = member.settings.scoring, self.settings.fit
+        if scoring.classifier == "dot":
+            # Its "generator" gives weight vectors, which have no variance to match.
+            fit = dataclasses.replace(fit, match_variance=False)
+        self.settings = dataclasses.replace(self.settings, scoring=scoring, fit=fit)
+
+    def final(self, train: TrainingSet) -> Trained:
+        if not self._chosen:
+            note(f"Without validation nothing can be compared: fitting {self._names[0]}")
+            self._chosen = [self._member(self._names[0], train)]
+            self._adopt(self._chosen[0])
+        models = [member.final(train) for member in self._chosen]
+        (combined := _combined(models)).record["networks"] = {
+            f"{member.settings.method} {name}": sizes
+            for member, model in zip(self._chosen, models, strict=True)
+            for name, sizes in model.record.get("networks", {}).items()
+        }
+        return combined
+
+
+def _combined(models: Sequence[Trained]) -> Trained:
+    record = StageRecord(
+        updates=sum(model.record.get("updates", 0) for model in models),
+        seconds=sum(model.record.get("seconds", 0.0) for model in models),
+    )
+    return Trained(models[0].transform, averaged([model.generator for model in models]), record)
+
+
+def _ranking(
+    members: Sequence[OneMethod], models: Sequence[list[Trained]], folds: Folds
+) -> list[tuple[Ranked, tuple[int, ...]]]:
+    """Each member, and the average of the best two, three and so on. Best first."""
+    spaces, prototypes = [], []
+    for fold, its_models in zip(folds, zip(*models, strict=True), strict=True):
+        spaces.append(with_tests(fold, partial(transformed_lazily, its_models[0].transform)))
+        semantics, seed = fold.train.semantics, Seed(0)
+        prototypes.append([prototypes_of(model.generator, semantics, seed) for model in its_models])
+
+    def entry(chosen: tuple[int, ...]) -> tuple[Ranked, tuple[int, ...]]:
+        outcomes = []
+        for fold, its in zip(spaces, prototypes, strict=True):
+            means = np.mean([its[each] for each in chosen], axis=0)
+            linear = (
+                Affine(means.T, np.zeros(len(means))) if is_dot[chosen[0]] else nearness_to(means)
+            )
+            outcomes.append(judge(partial(_linear_scores, linear, fold), fold))
+        contests = [outcome.contest for outcome in outcomes if outcome.contest]
+        scores = mean_sections(
+            [o.sections(best_offset(contests) if contests else None) for o in outcomes]
+        )
+        found = Ranked(
+            methods=[members[each].settings.method for each in chosen], top1=scores["zsl"]["top1"]
+        )
+        if "gzsl_calibrated" in scores:
+            found["harmonic"] = scores["gzsl_calibrated"]["harmonic"]
+        return found, chosen
+
+    def worse(ranked: tuple[Ranked, tuple[int, ...]]) -> float:
+        return -(ranked[0]["top1"] + ranked[0].get("harmonic", 0))
+
+    is_dot = [member.settings.scoring.classifier == "dot" for member in members]
+    singles = sorted((entry((each,)) for each in range(len(members))), key=worse)
+    order = tuple(chosen[0] for _, chosen in singles if not is_dot[chosen[0]])
+    return sorted(singles + [entry(order[:n]) for n in range(2, len(order) + 1)], key=worse)
+
+
+def _linear_scores(
+    linear: Affine, fold: Dataset, rows: np.ndarray, among: str
+) -> Iterator[np.ndarray]:
+    columns = slice(None) if among == "all" else fold.train.unseen
+    return (linear(rows[b])[:, columns] for b in score_blocks_of(len(rows), len(linear.offset)))

@@ -1,0 +1,265 @@
+"""One run, from flags to a finished run folder and a table on stdout."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import sys
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import common
+from common import command_line, device, presets
+from common.data import catalog
+from common.data.dataset import Dataset
+from common.data.rows import column_range, times_the_usual_range
+from common.data.splits import require_classes_to_validate
+from common.embedding.embedder import Embedder
+from common.errors import UserError, note, require_extra
+from common.methods import source
+from common.reporting import published
+from common.reporting.records import Results
+from common.reporting.stored import read_history
+from common.reporting.summary import metrics_of, summarise, warnings_of
+from common.run import limits
+from common.run.folder import Checkpoints, RunFolder
+from common.settings import DataSettings, Group, RunSettings, RuntimeSettings, setting
+
+LIBRARIES = ("tensorflow", "keras", "numpy", "scipy", "scikit-learn")
+WIDE_FEATURE = 1000
+
+
+@dataclass(frozen=True)
+class Output(Group):
+    """Run folder"""
+
+    output_dir: str = setting("", "empty is runs/<method>-<dataset>-<hash of the settings>")
+    retrain: bool = setting(False, "train a finished run again, as after a change to the code")
+
+
+def _parse(
+    method: str, arguments: list[str], usage: str, *others: type[Group]
+) -> tuple[RunSettings, Output]:
+    groups = [*others, *presets.groups_of(method), Output]
+    if command_line.HELP_FLAGS.intersection(arguments):
+        rest = [each for each in arguments if each not in command_line.HELP_FLAGS]
+        values = presets.resolve(method, rest, Output, *others).values()
+        command_line.exit_with_help(usage, groups, values | {"method": method})
+    output = command_line.build(Output, command_line.parse_flags(groups, arguments))
+    return presets.resolve(method, arguments, Output, *others), output
+
+
+def parse(method: str, arguments: list[str], usage: str) -> tuple[RunSettings, str]:
+    """A run's settings and its --output_dir."""
+    settings, output = _parse(method, arguments, usage)
+    return settings, output.output_dir
+
+
+def main(method: str, usage: str, arguments: list[str], *others: type[Group]) -> None:
+    """Flags of the groups `others` are the caller's."""
+    start = time.perf_counter()
+    settings, output = _parse(method, arguments, usage, *others)
+    path = Path(output.output_dir or Path("runs") / presets.folder_name(settings)).expanduser()
+    folder = RunFolder(path)
+    folder.require_same(settings)
+    dataset = load(settings)
+    results = execute(
+        settings, dataset, folder, time.perf_counter() - start, retrain=output.retrain
+    )
+    print(summarise(folder.settings(), results))
+    print(f"\nRun folder: {folder.path}")
+
+
+def read(data: DataSettings, runtime: RuntimeSettings) -> Dataset:
+    """With any photographs and descriptions embedded."""
+    start = partial(device.start, runtime)
+    embedder = Embedder(data.image_encoder, data.text_encoder, data.skip_unreadable, start)
+    return catalog.load(data, embedder)
+
+
+def load(settings: RunSettings) -> Dataset:
+    dataset = read(settings.data, settings.runtime)
+    note(
+        "{name}: {train_rows:,} training rows of {features:,} features; {seen_classes} seen and "
+        "{unseen_classes} unseen classes with {attributes:,} attributes; "
+        "{test_seen_rows:,} seen and {test_unseen_rows:,} unseen test rows".format(
+            name=catalog.display_name(settings.data), **dataset.counts()
+        )
+    )
+    return dataset
+
+
+def check(settings: RunSettings, dataset: Dataset) -> None:
+    """Everything that can be refused before training."""
+    if settings.protocol.validate:
+        require_classes_to_validate(dataset.train, settings.protocol)
+    if settings.runtime.tensorboard:
+        require_extra("tensorboard", "--tensorboard", "tensorboard")
+    if presets.members_of(settings) and settings.protocol.preset != "tuned":
+        raise UserError("--method=auto has no paper preset: name a method, such as --method=baae")
+    if settings.fit.text_columns > dataset.train.semantics.shape[1]:
+        raise UserError(f"--text_columns={settings.fit.text_columns} is more than there are")
+    _require_test_rows(settings, dataset)
+    limits.check_run(settings, dataset.train)
+
+
+def _require_test_rows(settings: RunSettings, dataset: Dataset) -> None:
+    scoring = settings.scoring
+    if not settings.data.test or not (scoring.shots or scoring.transductive):
+        return
+    classes, sizes = np.unique(dataset.test_unseen.labels, return_counts=True)
+    if not len(classes):
+        raise UserError("--shots and --transductive need test rows of unseen classes")
+    if sizes.min() <= scoring.shots:
+        name = dataset.class_names[classes[sizes.argmin()]]
+        raise UserError(
+            f"--shots={scoring.shots} leaves nothing to test: class {name!r} has {sizes.min()} rows"
+        )
+
+
+def warn_of_wide_features(settings: RunSettings, dataset: Dataset) -> None:
+    """One feature in far larger units drowns the rest, in distances and in regressions."""
+    ratios = times_the_usual_range(*column_range(dataset.train.features))
+    tamed = settings.fit.widest_feature
+    if len(wide := np.flatnonzero(ratios > (tamed or WIDE_FEATURE))):
+        names, column = dataset.source.feature_names, int(ratios.argmax())
+        name = f" ({names[column]!r})" if names else ""
+        more = f", as do {len(wide) - 1} more" if len(wide) > 1 else ""
+        advice = "it is scaled down" if tamed else "--widest_feature=100 would scale it down"
+        note(
+            f"warning: feature column {column + 1}{name} spans {ratios[column]:,.0f} times the "
+            f"usual range{more}; {advice}"
+        )
+
+
+def wants_models(settings: RunSettings, folder: RunFolder) -> bool:
+    return settings.runtime.export and folder.finished and not folder.has_models()
+
+
+def stored_results(settings: RunSettings, folder: RunFolder) -> Results:
+    results = folder.results()
+    note("This run is finished: showing its stored result")
+    if folder.outdated(settings):
+        note(f"warning: {outdated_warning(settings)}")
+    if not (folder.path / "flags.cfg").exists():
+        folder.write_flags(folder.settings())
+    folder.remove_checkpoints()
+    if (format := settings.runtime.figure_format) != "png":
+        from common.reporting.figures import draw_run
+
+        draw_run(folder.path, results, read_history(folder.path), format)
+    return results
+
+
+def outdated_warning(settings: RunSettings) -> str:
+    return (
+        f"the code or the presets of {settings.method} have changed since this result was made. "
+        "Give --retrain to train again"
+    )
+
+
+def execute(
+    settings: RunSettings,
+    dataset: Dataset,
+    folder: RunFolder,
+    read_seconds: float = 0.0,
+    checkpoints: Checkpoints | None = None,
+    retrain: bool = False,
+) -> Results:
+    """Finish the run in `folder`, from wherever it stopped, and return its results.
+
+    Runs that differ only after training may share `checkpoints`, which is then kept.
+    """
+    source.fingerprint(settings.method)  # before any wait in which a file could be edited
+    folder.require_same(settings, dataset.fingerprint)
+    if not retrain and wants_models(settings, folder):
+        results = _make_models(settings, dataset, folder, checkpoints)
+    elif folder.finished and not retrain:
+        results = stored_results(settings, folder)
+    else:
+        results = _train(settings, dataset, folder, read_seconds, checkpoints, retrain)
+    for warning in warnings_of(folder.settings(), results):
+        note(f"warning: {warning}")
+    return results
+
+
+def _make_models(
+    settings: RunSettings, dataset: Dataset, folder: RunFolder, checkpoints: Checkpoints | None
+) -> Results:
+    note("This run is finished but lacks its models, so it is trained again to make them")
+    before, aside, given = folder.results(), folder.previous_results(), folder.given()
+    # Its own settings, in case a preset has changed since.
+    settings = dataclasses.replace(folder.settings(), data=settings.data, runtime=settings.runtime)
+    results = _train(settings, dataset, folder, 0.0, checkpoints, again=True, given=given)
+    if metrics_of(before).items() <= metrics_of(results).items():
+        aside.unlink()
+    else:
+        note(
+            f"warning: the code or the machine has changed, and so have the scores. "
+            f"The earlier ones are in {aside}"
+        )
+    return results
+
+
+def _train(
+    settings: RunSettings,
+    dataset: Dataset,
+    folder: RunFolder,
+    read_seconds: float,
+    checkpoints: Checkpoints | None,
+    again: bool,
+    given: list[str] | None = None,
+) -> Results:
+    check(settings, dataset)
+    warn_of_wide_features(settings, dataset)
+    start = time.monotonic()
+    device_name = device.start(settings.runtime)
+    from common.run import outputs
+    from common.run.pipeline import Pipeline
+
+    seconds = {"read": read_seconds, "import": time.monotonic() - start}
+    with folder.claim(settings, dataset.fingerprint, again, given):
+        if folder.finished:
+            return folder.results()
+        note(f"Device: {device_name}, {device.thread_count()} threads")
+        logs = folder.path / "tensorboard" if settings.runtime.tensorboard else None
+        pipeline = Pipeline(
+            settings, checkpoints or folder.checkpoints, device_name, logs, start - read_seconds
+        )
+        result = pipeline.run(dataset)
+
+        start, origin = time.monotonic(), dataset.source
+        encoders = {"images": origin.image_encoder, "text": origin.text_encoder}
+        official = published.is_official(settings.data, dataset.counts())
+        results: Results = {
+            "method": settings.method,
+            "dataset": catalog.display_name(settings.data),
+            "seed": settings.protocol.seed,
+            **result.report,  # type: ignore[typeddict-item]
+            "data": {
+                "fingerprint": dataset.fingerprint,
+                "official": official,
+                **dataset.counts(),
+                "reads": origin.reads,
+                "encoders": {kind: record for kind, record in encoders.items() if record},
+            },
+            "device": device_name,
+            "threads": device.thread_count(),
+            "versions": _versions(),
+        }
+        outputs.write(folder, settings, dataset, result, results)
+        results["stage_seconds"] |= seconds | {"write": time.monotonic() - start}
+        folder.finish(results)
+    return folder.results()
+
+
+def _versions() -> dict[str, str]:
+    versions = {"zsl-tf": common.__version__, "python": platform.python_version()}
+    for library in LIBRARIES:
+        # Importing scikit-learn only to ask would take a second.
+        module = sys.modules.get(library)
+        versions[library] = module.__version__ if module else importlib.metadata.version(library)
+    return versions

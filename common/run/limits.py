@@ -1,0 +1,57 @@
+"""A run's need of memory, estimated before any of it is allocated."""
+
+from common import methods
+from common.data.dataset import TrainingSet
+from common.data.rows import HELD_BYTES, Rows
+from common.memory import FLOAT, available_memory, require_memory
+from common.settings import GanSettings, RunSettings
+
+
+def check_run(settings: RunSettings, train: TrainingSet) -> None:
+    """If the whole is too large, name its largest part, and the size at which that would fit."""
+    rows, width = train.features.shape
+    (classes, attributes), seen = train.semantics.shape, len(train.seen)
+    fit, scoring, method = settings.fit, settings.scoring, methods.describe(settings.method)
+    whiten = fit.scaling == "whiten"
+    space = min(width, seen) if whiten and fit.class_span else width
+    # A nearest-neighbour classifier holds its rows in up to three copies.
+    row = 3 * FLOAT * space
+    # By name: a size that the user can change, the bytes at that size, and their power of it.
+    parts: dict[str, tuple[int, int, int]] = {}
+
+    held = FLOAT * rows * width
+    if not method.streams:
+        held *= 3
+    elif isinstance(train.features, Rows):
+        held = 4 * HELD_BYTES
+    parts["{:,} training rows"] = (rows, held, 1)
+    parts["{:,} classes"] = (classes, 8 * FLOAT * classes * (space + 4 * attributes), 1)
+    if scoring.classifier not in ("centroid", "dot"):
+        synthesized = classes if scoring.seen_features == "synthesized" else len(train.unseen)
+        if count := scoring.samples_per_class:
+            parts["--samples_per_class={}"] = (count, row * count * synthesized, 1)
+        if scoring.seen_features == "real":
+            copies = 3 if scoring.classifier == "nn" else 1
+            parts["--seen_features=real with {:,} rows"] = (rows, copies * FLOAT * space * rows, 1)
+        batch = scoring.classifier_batch_size
+        parts["--classifier_batch_size={}"] = (batch, batch * (row + 3 * FLOAT * classes), 1)
+    if whiten or "covariance" in method.holds:
+        folds = settings.protocol.search_folds * settings.protocol.validate
+        parts["the covariance of {:,} features"] = (width, (4 + folds) * FLOAT * width**2, 2)
+    if whiten or "kernel" in method.holds:
+        parts["the kernel of {:,} seen classes"] = (seen, 8 * FLOAT * seen**2, 2)
+    if isinstance(fit, GanSettings):
+        ends = space + attributes + (fit.noise_size or attributes)
+        hidden, batch = fit.hidden_size + fit.critic_hidden_size, fit.batch_size
+        # Weights, gradients, Adam's two moments, and the copies that are scored and saved.
+        name = f"networks of {ends:,} by {{:,}} units"
+        parts[name] = (hidden, 8 * FLOAT * ends * hidden, 1)
+        name = f"--batch_size={{}} with --critic_steps={fit.critic_steps}"
+        parts[name] = (batch, 4 * FLOAT * batch * (fit.critic_steps + 1) * (ends + hidden), 1)
+
+    total = sum(size for _, size, _ in parts.values())
+    name, (count, size, power) = max(parts.items(), key=lambda item: item[1][1])
+    room = max(available_memory() - (total - size), 0)
+    fitting = int(count * (room / size) ** (1 / power))
+    advice = f"{name.format(fitting)} would fit" if fitting else ""
+    require_memory(total, f"this run, mostly for {name.format(count)},", advice)

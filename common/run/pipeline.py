@@ -1,0 +1,269 @@
+"""The one-way pipeline: split, fit, synthesize, classify, score."""
+
+import dataclasses
+import statistics
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from common import device, methods
+from common.data.dataset import Dataset, TrainingSet
+from common.data.splits import Folds
+from common.errors import note
+from common.evaluation import sample_counts
+from common.evaluation.calibration import best_offset
+from common.evaluation.metrics import is_at_chance
+from common.evaluation.predictor import build_predictor, predictor_of_scores, score_blocks
+from common.evaluation.realism import realism
+from common.evaluation.scoring import Guesses, Outcome, evaluate
+from common.evaluation.sections import Realism, mean_sections
+from common.evaluation.synthesis import has_noise, stand_ins, transformed_lazily
+from common.inference.about import About
+from common.inference.belief import Choices
+from common.inference.export import Export
+from common.inference.fitting import choose_adaptation, fit_temperatures, sampled_tests
+from common.methods.search import with_ridge_defaults
+from common.presets import as_shown
+from common.reporting.records import HistoryRow, Report, SamplePoint, Setting, Training, Validation
+from common.reporting.samples import sample_points
+from common.run import adapting
+from common.run.contenders import BestMethod, OneMethod
+from common.run.folder import Checkpoints
+from common.run.stages import Stages, both_semantics, transformed_sample
+from common.settings import RunSettings, ScoringSettings
+from common.training.checkpoints import Trained
+
+
+@dataclass(frozen=True)
+class Result:
+    """`report` is what goes into results.json, and `history` the rows of history.csv."""
+
+    export: Export
+    report: Report
+    history: list[HistoryRow]
+    # By setting: "zsl", "gzsl", and the same after "transductive_".
+    guesses: dict[str, Guesses] = field(default_factory=dict)
+    samples: list[SamplePoint] = field(default_factory=list)
+
+
+class Pipeline:
+    """One run. A stage that is already in `checkpoints` is not repeated."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        checkpoints: Checkpoints,
+        device: str,
+        logs: Path | None = None,
+        started: float | None = None,
+    ) -> None:
+        """`logs` is for TensorBoard. A time budget counts from `started`, a `time.monotonic`."""
+        self._asked, self._device, self._started = settings, device, started or time.monotonic()
+        self._stages = Stages(settings, checkpoints, device, logs)
+        self._temperatures: dict[str, dict[str, float]] = {}
+        self._adaptation = Choices()
+
+    def run(self, dataset: Dataset) -> Result:
+        with device.working_on(self._device):
+            return self._run(dataset)
+
+    def _run(self, dataset: Dataset) -> Result:
+        stages, train, source = self._stages, dataset.train, dataset.source
+        settings = self._asked
+        if source.text_columns:
+            fit = dataclasses.replace(settings.fit, text_columns=source.text_columns)
+            settings = dataclasses.replace(settings, fit=fit)
+        is_auto = methods.describe(settings.method).members
+        model = (
+            BestMethod(stages, settings, self._started) if is_auto else OneMethod(stages, settings)
+        )
+        model.search(train)
+        tests_seen = bool(len(dataset.test_seen.labels)) or source.withheld_seen_test
+        validation = Report()
+        if settings.protocol.validate:
+            validation["validation"] = self._validate(model, train, dataset.class_names, tests_seen)
+
+        final = model.final(train)
+        settings = model.settings
+        trained = stages.finished(final, settings.fit, train)
+        if settings.scoring.samples_per_class is None:
+            count = sample_counts.default(settings.scoring, train)
+            scoring = dataclasses.replace(settings.scoring, samples_per_class=count)
+            settings = dataclasses.replace(settings, scoring=scoring)
+        scoring = settings.scoring
+        with stages.timed("classify"):
+            over_all = tests_seen or settings.runtime.export
+            predictor = self._classify(trained, train, dataset.class_names, scoring, over_all)
+        with stages.timed("adaptation"):
+            belief = adapting.belief_of(trained, train, settings)
+            belief = belief and belief.with_choices(**vars(self._adaptation))
+
+        # Nothing above has been given a test row.
+        with stages.timed("classify"):
+            temperatures = self._temperatures.get("nothing")
+            outcome = evaluate(predictor, dataset, scoring.seen_offset or 0, temperatures)
+            samples = sample_points(trained, dataset) if scoring.classifier != "dot" else []
+        with stages.timed("adaptation"):
+            adapted, guesses = adapting.score(
+                belief, trained, dataset, settings, self._temperatures
+            )
+
+        report: Report = {
+            **outcome.sections(scoring.seen_offset),  # type: ignore[typeddict-item]
+            **adapted,
+            "training": _training(trained),
+            **validation,
+            "choices": self._choices(settings),
+            **outcome.details(dataset.class_names),
+            "stage_seconds": dict(stages.seconds),
+        }
+        if calibration := outcome.calibration():
+            report["calibration"] = calibration
+        about = About(
+            settings.method,
+            source.feature_names,
+            source.image_encoder,
+            source.text_encoder,
+            source.text_columns,
+            temperatures=self._temperatures,
+        )
+        export = Export(
+            predictor,
+            trained.generator,
+            train.semantics,
+            dataset.attribute_names,
+            scoring,
+            settings.protocol.seed,
+            about,
+            belief,
+        )
+        return Result(
+            export, report, stages.history, adapting.by_setting(outcome) | guesses, samples
+        )
+
+    def _choices(self, settings: RunSettings) -> dict[str, Setting]:
+        asked = self._asked.values()
+        return {name: value for name, value in settings.values().items() if value != asked[name]}
+
+    def _validate(
+        self, model: OneMethod, train: TrainingSet, class_names: tuple[str, ...], tests_seen: bool
+    ) -> Validation:
+        """Choose the training length, then the sample count, then the calibration."""
+        stages, protocol = self._stages, self._asked.protocol
+        folds = Folds(train, protocol, protocol.validation_folds)
+        models = model.validate(folds)
+        settings = model.settings
+        models = [
+            stages.finished(m, settings.fit, f.train) for m, f in zip(models, folds, strict=True)
+        ]
+        scoring = settings.scoring
+        # Only the last two counts can be the best, and a predictor can be large.
+        tried: dict[int, tuple[list[keras.Model], list[Outcome]]] = {}
+
+        def quality(count: int) -> float:
+            for earlier in list(tried)[:-1]:
+                del tried[earlier]
+            candidate = dataclasses.replace(scoring, samples_per_class=count, seen_offset=0.0)
+            tried[count] = predictors, outcomes = [], []
+            for trained, fold in zip(models, folds, strict=True):
+                predictors.append(self._classify(trained, fold.train, fold.class_names, candidate))
+                outcomes.append(evaluate(predictors[-1], fold, 0))
+            scores = mean_sections([outcome.sections(None) for outcome in outcomes])
+            harmonic = [scores["gzsl"]["harmonic"]] if tests_seen and "gzsl" in scores else []
+            return statistics.mean([scores["zsl"]["top1"], *harmonic])
+
+        counts = sample_counts.candidates(scoring, train)
+        generator, single_rows = models[0].generator, len(train.labels) == len(train.seen)
+        repeats_itself = generator is None or (
+            not has_noise(generator) and scoring.classifier == "nn"
+        )
+        # With one row in each class none is held out, so a bias against them would go unseen.
+        if repeats_itself or (single_rows and scoring.seen_features == "real"):
+            counts = counts[:1]
+        with stages.timed("validation_classify"):
+            predictors, outcomes = tried[count := sample_counts.climb(counts, quality)]
+            offset = scoring.seen_offset
+            contests = [outcome.contest for outcome in outcomes if outcome.contest]
+            if offset is None and contests:
+                offset = best_offset(contests)
+            scorers = [
+                (partial(score_blocks, p), f) for p, f in zip(predictors, folds, strict=True)
+            ]
+            self._temperatures["nothing"] = fit_temperatures(scorers, offset or 0)
+        scoring = dataclasses.replace(scoring, samples_per_class=count, seen_offset=offset)
+        model.settings = settings = dataclasses.replace(settings, scoring=scoring)
+        note(f"Validation chose: {as_shown(self._choices(settings)) or 'the given settings'}")
+
+        with stages.timed("adaptation"):
+            trials = (
+                adapting.trial_of(m, sampled_tests(f), settings)
+                for m, f in zip(models, folds, strict=True)
+            )
+            if found := [trial for trial in trials if trial]:
+                self._adaptation, temperatures = choose_adaptation(found)
+                self._temperatures |= temperatures
+
+        report: Validation = {
+            **mean_sections([o.sections(offset) for o in outcomes]),
+            **model.report,
+        }  # type: ignore[typeddict-item]
+        rows, classes = (
+            sum(len(o.unseen_labels) for o in outcomes),
+            len(np.unique(outcomes[0].unseen_labels)),
+        )
+        if is_at_chance(report["zsl"]["top1"], classes, rows):
+            report["at_chance"] = True
+        held_out = (train.seen[np.unique(outcome.unseen_labels)] for outcome in outcomes)
+        report["classes"] = [[class_names[each] for each in fold] for fold in held_out]
+        if generator is not None and has_noise(generator):
+            with stages.timed("validation_classify"):
+                if measured := self._realism(models[0], next(iter(folds)), settings):
+                    report["realism"] = measured
+        return report
+
+    def _realism(self, trained: Trained, fold: Dataset, settings: RunSettings) -> Realism | None:
+        held_out = sampled_tests(fold).test_unseen
+        return realism(
+            trained.generator,
+            both_semantics(fold.train, settings.fit),
+            transformed_sample(trained, fold.train, 20_000),
+            transformed_lazily(trained.transform, held_out),
+            with_ridge_defaults(settings.fit),
+            self._stages.seed.child("realism"),
+        )
+
+    def _classify(
+        self,
+        trained: Trained,
+        train: TrainingSet,
+        class_names: tuple[str, ...],
+        scoring: ScoringSettings,
+        over_all: bool = True,
+    ) -> keras.Model:
+        if trained.scores is not None:
+            return predictor_of_scores(
+                trained.transform, trained.scores, train.unseen, class_names, scoring.seen_offset
+            )
+        uses_real = over_all and scoring.seen_features == "real"
+        rows = stand_ins(
+            trained.generator,
+            train.semantics,
+            train.seen if over_all else train.seen[:0],
+            train.unseen,
+            scoring.samples_per_class or 1,
+            self._stages.seed.child("synthesis"),
+            real_seen=(trained.transform, train) if uses_real else None,
+            settings=scoring,
+        )
+        seed = self._stages.seed.child("classifier")
+        return build_predictor(trained.transform, rows, train.unseen, class_names, scoring, seed)
+
+
+def _training(trained: Trained) -> Training:
+    record: Any = {"updates": 0, "seconds": 0.0} | trained.record
+    return {name: record[name] for name in Training.__annotations__ if name in record}  # type: ignore[return-value]

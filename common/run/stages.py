@@ -1,0 +1,281 @@
+"""Fitting one model: a validation fold's, or the final one. Each is a stage with checkpoints."""
+
+import dataclasses
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import keras
+import numpy as np
+import tensorflow as tf
+
+from common import device, methods
+from common.data.dataset import Examples, TrainingSet
+from common.data.splits import Folds, sampled
+from common.errors import UserError, note
+from common.evaluation.classifiers import fit_linear
+from common.evaluation.metrics import is_at_chance, mean_class_accuracy, nearest_prototype_accuracy
+from common.evaluation.realism import with_matched_variance
+from common.evaluation.synthesis import (
+    synthesize,
+    synthesized_means,
+    transformed_lazily,
+    variance_ratio,
+)
+from common.features.semantics import fit_semantic_transform
+from common.features.steps import Chain
+from common.methods.fit import Fit
+from common.methods.search import choose_feature_space, with_ridge_defaults
+from common.randomness import Seed
+from common.reporting.records import HistoryRow
+from common.run.folder import Checkpoints
+from common.settings import FitSettings, GanSettings, RunSettings
+from common.training.checkpoints import Stage, StageRecord, Trained
+from common.training.gan import Gan
+from common.training.loop import Loop, Schedule
+from common.training.saved_models import require_stock_layers
+from common.training.tensorboard import epoch_writer
+
+PROBE_SAMPLES, SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 20, 200, 20_000
+
+
+class Stages:
+    """A stage that is already in `checkpoints` is not repeated."""
+
+    def __init__(
+        self, settings: RunSettings, checkpoints: Checkpoints, device_name: str, logs: Path | None
+    ) -> None:
+        self.settings, self.seed = settings, Seed(settings.protocol.seed)
+        self._checkpoints, self._device, self._logs = checkpoints, device_name, logs
+        for folder in checkpoints:
+            folder.mkdir(parents=True, exist_ok=True)
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.history: list[HistoryRow] = []
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+    def stage(self, name: str) -> Stage:
+        return Stage(self._checkpoints.stages, name, self.settings.runtime.checkpoint_seconds)
+
+    def search(
+        self,
+        settings: RunSettings,
+        train: TrainingSet,
+        name: str = "search",
+        deadline: float = math.inf,
+    ) -> FitSettings:
+        """Fill the auto settings that need no training."""
+        protocol, asked = settings.protocol, settings.fit
+        stage = Stage(self._checkpoints.search, name)
+        with filelock.FileLock(self._checkpoints.search / "search.lock"):
+            if stage.record() is None:
+                with self.timed("search"):
+                    rows = sampled(train, protocol.search_rows, Seed(protocol.split_seed))
+                    train = dataclasses.replace(
+                        train, features=rows.features, labels=rows.labels, ids=None
+                    )
+                    count = protocol.search_folds if protocol.validate else 0
+                    chosen = _choose(
+                        settings.method, Folds(train, protocol, count, deadline), asked
+                    )
+                stage.finish(
+                    {n: value for n, value in vars(chosen).items() if value != vars(asked)[n]}
+                )
+        return dataclasses.replace(asked, **(stage.record() or {}))
+
+    def train(
+        self,
+        name: str,
+        settings: RunSettings,
+        train: TrainingSet,
+        held_out: Examples | None = None,
+        deadline: float = math.inf,
+    ) -> Trained:
+        """With `held_out` rows of the unseen classes, a GAN keeps its best epoch."""
+        stage = self.stage(name)
+        if stage.record() is None:
+            trained = self._fit(stage, settings, train, held_out, deadline)
+        else:
+            trained = stage.trained()
+        for epoch, row in enumerate(trained.record.get("history", ()), 1):
+            self.history.append({"stage": name, "epoch": epoch, **row})
+        return trained
+
+    def finished(self, trained: Trained, settings: FitSettings, train: TrainingSet) -> Trained:
+        """With its variance matched to the real rows', if the settings ask for that."""
+        if not settings.match_variance or trained.generator is None:
+            return trained
+        with self.timed("prepare"):
+            rows, seed = transformed_sample(trained, train), self.seed.child("variance")
+            generator = with_matched_variance(
+                trained.generator,
+                both_semantics(train, settings),
+                rows,
+                with_ridge_defaults(settings),
+                seed,
+            )
+            record = trained.record.copy()
+            record["unmatched_variance_ratio"] = record.get("variance_ratio", 0.0)
+            record["variance_ratio"] = variance_ratio(generator, train.semantics, rows, seed)
+        return dataclasses.replace(trained, generator=generator, record=record)
+
+    def _fit(
+        self,
+        stage: Stage,
+        settings: RunSettings,
+        train: TrainingSet,
+        held_out: Examples | None,
+        deadline: float,
+    ) -> Trained:
+        seed, record = self.seed.child(stage.name), StageRecord()
+        with self.timed("prepare"):
+            given = train if methods.describe(settings.method).streams else _in_memory(train)
+            fit = methods.implementation(settings.method).fit(given, settings.fit, seed)
+            trained = _as_models(fit, train, record, settings.method)
+        if fit.gan is not None:
+            record |= self._train_gan(fit, stage, settings, train, held_out, deadline)
+        stage.finish(
+            record, transform=trained.transform, generator=trained.generator, scores=trained.scores
+        )
+        return trained
+
+    def _train_gan(
+        self,
+        fit: Fit,
+        stage: Stage,
+        settings: RunSettings,
+        train: TrainingSet,
+        held_out: Examples | None,
+        deadline: float,
+    ) -> StageRecord:
+        options, seed = settings.fit, self.seed.child(stage.name)
+        if not isinstance(options, GanSettings):
+            raise UserError(f"{settings.method} returns a gan, so its Settings must be GanSettings")
+        assert fit.gan is not None and fit.generator is not None
+        gan, generator = _mirrored(fit.gan, device.replica_devices(settings.runtime)), fit.generator
+
+        def publish() -> None:
+            if fit.gan is not None and gan is not fit.gan:
+                fit.gan.released.set_weights(gan.released.get_weights())
+
+        probe = None
+        if held_out is not None:
+            accuracy = _probe(fit, settings, train, held_out, train.unseen, seed)
+
+            def probe() -> float:
+                publish()
+                return accuracy()
+
+        schedule = Schedule(
+            options.epochs,
+            options.batch_size,
+            device.uses_xla(settings.runtime, options.precision, self._device),
+            probe,
+            settings.protocol.patience,
+            epoch_writer(self._logs / stage.name) if self._logs else None,
+            deadline,
+        )
+        examples = Examples(fit.transform.view(train.features), train.labels)
+        record = Loop(gan, examples, schedule, stage, seed).run()
+        publish()
+        record["variance_ratio"] = variance_ratio(generator, train.semantics, examples, seed)
+        record["networks"], record["noise_size"] = gan.network_sizes(), gan.noise_size
+        self.seconds["compile"] += record["compile_seconds"]
+        updates = "updates" if held_out is None else "validation_updates"
+        self.seconds[updates] += record["seconds"] - record["compile_seconds"]
+        if not settings.protocol.validate:
+            accuracy_on_seen = _probe(fit, settings, train, train, train.seen, seed)()
+            if is_at_chance(accuracy_on_seen, len(train.seen), min(len(train.labels), PROBE_ROWS)):
+                record["at_chance"] = True
+        return record
+
+
+def both_semantics(train: TrainingSet, settings: FitSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Raw, and prepared."""
+    return train.semantics, fit_semantic_transform(train.semantics, settings)(train.semantics)
+
+
+def transformed_sample(trained: Trained, train: TrainingSet, most: int = 100_000) -> Examples:
+    """Enough rows of each class for their moments."""
+    return transformed_lazily(trained.transform, sampled(train, most, Seed(0)))
+
+
+def _choose(method: str, folds: Folds, asked: FitSettings) -> FitSettings:
+    module = methods.implementation(method)
+    if method not in methods.METHODS or not hasattr(module, "choose"):
+        asked = choose_feature_space(folds, asked)
+    chosen = module.choose(folds, asked) if hasattr(module, "choose") else asked
+    if type(chosen) is not type(asked):
+        raise UserError(f"{method}.choose must return its settings, not {type(chosen).__name__}")
+    return chosen
+
+
+def _in_memory(train: TrainingSet) -> TrainingSet:
+    return dataclasses.replace(train, features=np.asarray(train.features))
+
+
+def _as_models(fit: Fit, train: TrainingSet, record: StageRecord, method: str) -> Trained:
+    """Whatever would fail after training fails here."""
+    if not isinstance(fit, Fit):
+        raise UserError(f"{method}.fit must return a Fit, not {type(fit).__name__}")
+    transform = fit.transform.model(train.features.shape[1], "transform")
+    width, scores = transform.output_shape[1], fit.scores
+    if scores is not None and not isinstance(scores, keras.Model):
+        scores = Chain(scores).model(width, "scores")
+    model: keras.Model = fit.generator if scores is None else scores
+    require_stock_layers(model)
+    wanted = (train.semantics.shape[1], width) if scores is None else (width, len(train.semantics))
+    if (found := (model.inputs[0].shape[1], model.outputs[0].shape[1])) != wanted:
+        raise UserError(
+            "{}'s {} must map {} numbers to {}, not {} to {}".format(
+                method, "generator" if scores is None else "scores", *wanted, *found
+            )
+        )
+    return Trained(transform, fit.generator, record, scores)
+
+
+def _mirrored(gan: Gan, devices: list[str]) -> Gan:
+    """A copy on every device. A method builds other models too, which are better left on one."""
+    if len(devices) < 2:
+        return gan
+    note(f"Each batch is split among {len(devices)} devices")
+    with tf.distribute.MirroredStrategy(devices).scope():
+        copy = type(gan).from_config(gan.get_config())
+        if gan.compiled:
+            copy.compile_from_config(gan.get_compile_config())
+    copy.set_weights(gan.get_weights())
+    return copy
+
+
+def _probe(
+    fit: Fit,
+    settings: RunSettings,
+    train: TrainingSet,
+    rows: Examples,
+    classes: np.ndarray,
+    seed: Seed,
+) -> Callable[[], float]:
+    """The accuracy on `rows` of a small classifier of `classes`, whatever --classifier says."""
+    rows = sampled(rows, PROBE_ROWS, seed).numbered_among(classes)
+    rows = Examples(fit.transform(rows.features), rows.labels)
+    generator, semantics = fit.generator, train.semantics
+
+    def nearest_mean() -> float:
+        means = synthesized_means(generator, semantics, classes, PROBE_SAMPLES, seed)
+        return nearest_prototype_accuracy(means, rows)
+
+    def softmax() -> float:
+        samples = synthesize(generator, semantics, classes, SOFTMAX_PROBE_SAMPLES, seed)
+        scoring = dataclasses.replace(settings.scoring, classifier="softmax")
+        guesses = fit_linear(samples, scoring, seed)(rows.features).argmax(axis=1)
+        return mean_class_accuracy(rows.labels, guesses == rows.labels)
+
+    return softmax if settings.values()["probe"] == "softmax" else nearest_mean

@@ -1,0 +1,138 @@
+"""Training a conditional WGAN-GP critic: its gradient by tape, and in closed form."""
+
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from common.training import wgan
+from common.training.networks import Perceptron, agrees_with, product
+from common.training.optimizers import Updater
+from common.training.step import current_step, row_count
+
+
+class CriticBatch(NamedTuple):
+    real: tf.Tensor
+    fake: tf.Tensor
+    semantics: tf.Tensor
+    mix: tf.Tensor
+
+
+class CriticGradient(NamedTuple):
+    loss: tf.Tensor
+    penalty: tf.Tensor
+    gradients: list[tf.Tensor | None]
+
+
+def train_critic(
+    critic: keras.Model,
+    updater: Updater,
+    batches: CriticBatch,
+    steps: int,
+    penalty_weight: float,
+    closed_form: bool = True,
+) -> dict[str, tf.Tensor]:
+    """Update `critic` on each of `steps` equal parts of `batches`. Returns the last losses."""
+    suits = closed_form and has_closed_form(critic)
+    gradient_of = closed_form_gradient if suits else tape_gradient
+    parts = [tf.reshape(each, (steps, -1, each.shape[1])) for each in batches]
+
+    def update(step: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        batch = CriticBatch(*(tf.gather(each, step) for each in parts))
+        loss, penalty, gradients = gradient_of(critic, batch, penalty_weight)
+        by_weight = dict(zip(map(id, critic.trainable_weights), gradients, strict=True))
+        updater.apply([by_weight.get(id(weight)) for weight in updater.weights])
+        return step + 1, loss, penalty
+
+    state = (0, 0.0, 0.0)
+    if tf.distribute.has_strategy():
+        # Replicas cannot exchange gradients inside a tf.while_loop.
+        for _ in range(steps):
+            state = update(*state)
+    else:
+        # Unrolled, XLA would recompute Adam's moments from every earlier gradient.
+        state = tf.while_loop(lambda step, *_: step < steps, update, state, parallel_iterations=1)
+    return {"critic": state[1], "penalty": state[2]}
+
+
+def tape_gradient(critic: keras.Model, batch: CriticBatch, penalty_weight: float) -> CriticGradient:
+    """AFRNet's Eq. 4 as written. The penalty is on the features, not on the semantics."""
+
+    def score(features: tf.Tensor) -> tf.Tensor:
+        rows = tf.concat([features, batch.semantics], axis=1)
+        return critic(rows, training=current_step().training)
+
+    with tf.GradientTape() as tape:
+        loss = wgan.wasserstein_critic_loss(score(batch.real), score(batch.fake))
+        penalty = wgan.gradient_penalty(score, wgan.interpolate(batch.real, batch.fake, batch.mix))
+        objective = loss + penalty_weight * penalty + sum(critic.losses)
+    variables = [weight.value for weight in critic.trainable_weights]
+    return CriticGradient(loss, penalty, tape.gradient(objective, variables) if variables else [])
+
+
+def has_closed_form(critic: keras.Model) -> bool:
+    """Whether `critic` is exactly the architecture that the closed form was derived for."""
+    layers, dense = keras.layers, keras.layers.Dense
+    if type(critic) is not Perceptron or [*map(type, critic.layers)] != [dense, layers.ReLU, dense]:
+        return False
+    first, relu, last = critic.layers
+
+    def as_derived(rows: tf.Tensor) -> tf.Tensor:
+        hidden = tf.nn.leaky_relu(rows @ first.kernel + first.bias, relu.negative_slope)
+        return hidden @ last.kernel + last.bias
+
+    return (
+        len(critic.weights) == len(critic.trainable_weights) == 4
+        and first.activation is last.activation is keras.activations.linear
+        and (relu.max_value, relu.threshold) == (None, 0)
+        and not any(layer.activity_regularizer for layer in critic.layers)
+        and not any(weight.regularizer for weight in critic.weights)
+        # The layers say nothing about an edit to `call`.
+        and agrees_with(critic, as_derived)
+    )
+
+
+def closed_form_gradient(
+    critic: Perceptron, batch: CriticBatch, penalty_weight: float
+) -> CriticGradient:
+    """The same values from four matrix products, for D(x) = relu(x W + b) v + c.
+
+    The hidden layer is linear before its ReLU, so the mixed rows need no pass of their
+    own. With s the ReLU's slopes, grad D = (s * v) W^T, and s has no derivative. So the
+    real rows, the fake rows and the penalty each add an outer product to W's gradient,
+    and one product sums all three.
+    """
+    real, fake, semantics, mix = batch
+    rows, width = row_count(real), real.shape[1]
+    precision, share = critic.precision, 1 / tf.cast(rows, tf.float32)
+    kernel = tf.cast(critic.first.kernel.value, precision)
+    output = tf.transpose(critic.last.kernel.value)
+
+    def slopes(hidden: tf.Tensor) -> tf.Tensor:
+        return tf.where(hidden > 0, 1.0, float(critic.layers[1].negative_slope))
+
+    inputs = tf.concat([tf.concat([real, fake], 0), tf.tile(semantics, [2, 1])], 1)
+    hidden = product(inputs, kernel, precision) + critic.first.bias
+    signs = share * tf.repeat([[-1.0], [1.0]], rows, axis=0)
+    signed_slopes = signs * slopes(hidden)
+    mean_activation_gap = tf.reduce_sum(signed_slopes * hidden, axis=0)
+    loss = tf.reduce_sum(mean_activation_gap * output)
+
+    mixed_slopes = slopes(wgan.interpolate(hidden[:rows], hidden[rows:], mix))
+    input_gradient = product(mixed_slopes * output, kernel, precision, transpose_b=True)[:, :width]
+    norms = wgan.row_norms(input_gradient)
+    penalty = tf.reduce_mean(tf.square(norms - 1))
+    pull = 2 * penalty_weight * share * (norms - 1) / norms * input_gradient
+    pull = tf.pad(pull, [[0, 0], [0, semantics.shape[1]]])
+
+    kernel_gradient = product(
+        tf.concat([inputs, pull], 0),
+        tf.concat([signed_slopes, mixed_slopes], 0) * output,
+        precision,
+        transpose_a=True,
+    )
+    bias_gradient = tf.reduce_sum(signed_slopes, axis=0) * output[0]
+    pulled_activations = tf.reduce_sum(mixed_slopes * product(pull, kernel, precision), axis=0)
+    output_gradient = (mean_activation_gap + pulled_activations)[:, None]
+    # c cancels between the real and the fake rows.
+    return CriticGradient(loss, penalty, [kernel_gradient, bias_gradient, output_gradient, None])

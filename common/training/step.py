@@ -1,0 +1,43 @@
+"""What the parts of a training step need to know about the step that is being traced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+
+@dataclass
+class Step:
+    """`share` is this replica's part of the batch, where there are several replicas."""
+
+    training: bool = True
+    under_xla: bool = False
+    share: tf.Tensor | None = None
+    objective: tf.Tensor | None = None
+    draws: int = 0
+    finished: bool = False
+
+
+# Each replica traces in a thread of its own, and so has its own value.
+_CURRENT: ContextVar[Step | None] = ContextVar("step", default=None)
+
+
+def current_step() -> Step:
+    """Outside any step, as when `train_step` is called by hand, a plain training one."""
+    return _CURRENT.get() or Step()
+
+
+@contextmanager
+def within(step: Step) -> Iterator[Step]:
+    token = _CURRENT.set(step)
+    try:
+        yield step
+    finally:
+        _CURRENT.reset(token)
+
+
+def row_count(rows: tf.Tensor) -> int | tf.Tensor:
+    """A number where the shape is known, which lets XLA fold the slices made from it."""
+    return tf.shape(rows)[0] if rows.shape[0] is None else rows.shape[0]
