@@ -101,11 +101,9 @@ def working_on(device: str | None = None) -> Iterator[None]:
         config.set_image_data_format(layout)
 
 
-def uses_xla(runtime: RuntimeSettings, precision: str, device: str) -> bool:
-    if runtime.jit_compile is not None:
-        return runtime.jit_compile
-    # XLA's CPU backend widens the bfloat16 weight gradients to float32; oneDNN does not.
-    return precision == "float32" or device.startswith("GPU")
+def uses_xla(runtime: RuntimeSettings, precision: str = "float32", device: str = "") -> bool:
+    """Unless it is turned off, whatever the precision and the device."""
+    return runtime.jit_compile is not False
 
 
 def thread_count() -> int:

@@ -169,8 +169,10 @@ class FitSettings(Group):
         "none", "rows to unit length, with root after a square root", ("none", "unit", "root")
     )
     scaling: str = setting(
-        "minmax", "minmax is [0, 1]; whiten uses the shrunk within-class covariance",
-        ("minmax", "whiten", "none"),
+        "minmax",
+        "minmax is [0, 1]; centre has one scale for all features; whiten uses the shrunk "
+        "within-class covariance",
+        ("minmax", "centre", "whiten", "none"),
     )  # fmt: skip
     shrinkage: float | None = setting(
         None, "whitening: weight of the identity", used_if=_whitened, above=0, at_most=1
@@ -306,9 +308,7 @@ class RuntimeSettings(Group):
     device: str = setting(
         "auto", "gpus splits each batch among all visible GPUs", (*DEVICES, "gpus")
     )
-    jit_compile: bool | None = setting(
-        None, "use XLA; auto does, except for bfloat16 on a CPU", used_if=_trains_gan
-    )
+    jit_compile: bool | None = setting(None, "use XLA; auto does", used_if=_trains_gan)
     tf32: bool = setting(False, "let a GPU round float32 products to TensorFloat-32")
     export: bool = setting(True, "save model.keras and generator.keras")
     checkpoint_seconds: float = setting(5.0, "least time between checkpoints", at_least=0)

@@ -11,6 +11,9 @@ from common.features.kernel_ridge import fit_kernel_ridge
 from common.features.steps import Affine, Chain, Rescale, UnitLength
 from common.settings import FitSettings
 
+# Nearly all centred values then lie between -1 and 1.
+CENTRED_DEVIATION = 1 / 3
+
 
 def normalisation(settings: FitSettings) -> Chain:
     if settings.normalisation == "none":
@@ -39,6 +42,15 @@ def fit_minmax(features: np.ndarray) -> Rescale:
     span = high - low
     scale = np.divide(1, span, out=np.zeros_like(span), where=span > 1e-30)
     return Rescale(scale, -low * scale)
+
+
+def fit_centring(features: np.ndarray) -> Rescale:
+    """To a mean of zero, with one scale for all features, so that no distance changes its rank."""
+    mean = column_means(features)
+    squares = (np.square(features[b] - mean, dtype=np.float64).sum() for b in blocks(len(features)))
+    deviation = np.sqrt(sum(squares) / np.prod(features.shape))
+    scale = np.float32(CENTRED_DEVIATION / (deviation or 1))
+    return Rescale(np.asarray(scale), -mean * scale)
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,8 @@ def fit_scaling(examples: Examples, seen_semantics: np.ndarray, settings: FitSet
         return Chain()
     if settings.scaling == "minmax":
         return Chain(fit_minmax(examples.features))
+    if settings.scaling == "centre":
+        return Chain(fit_centring(examples.features))
     assert settings.shrinkage
     moments = ClassMoments.of(examples)
     whitening = fit_whitening(moments, settings.shrinkage, settings.class_span)

@@ -79,7 +79,8 @@ def _data_lines(settings: RunSettings, results: Results) -> Iterator[str]:
     yield f"{markdown(catalog.display_name(settings.data))}: {split}."
     yield (
         f"{data['seen_classes']:,} seen and {data['unseen_classes']:,} unseen classes, with "
-        f"{data['attributes']:,} numbers for each class and {data['features']:,} features for each row."
+        f"{data['attributes']:,} numbers for each class and {data['features']:,} features "
+        "for each row."
     )
     yield (
         f"{data['train_rows']:,} training rows; {data['test_seen_rows']:,} seen and "

@@ -64,7 +64,7 @@ class Pipeline:
     ) -> None:
         """`logs` is for TensorBoard. A time budget counts from `started`, a `time.monotonic`."""
         self._asked, self._device, self._started = settings, device, started or time.monotonic()
-        self._stages = Stages(settings, checkpoints, device, logs)
+        self._stages = Stages(settings, checkpoints, logs)
         self._temperatures: dict[str, dict[str, float]] = {}
         self._adaptation = Choices()
 

@@ -46,11 +46,9 @@ PROBE_SAMPLES, SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 20, 200, 20_000
 class Stages:
     """A stage that is already in `checkpoints` is not repeated."""
 
-    def __init__(
-        self, settings: RunSettings, checkpoints: Checkpoints, device_name: str, logs: Path | None
-    ) -> None:
+    def __init__(self, settings: RunSettings, checkpoints: Checkpoints, logs: Path | None) -> None:
         self.settings, self.seed = settings, Seed(settings.protocol.seed)
-        self._checkpoints, self._device, self._logs = checkpoints, device_name, logs
+        self._checkpoints, self._logs = checkpoints, logs
         for folder in checkpoints:
             folder.mkdir(parents=True, exist_ok=True)
         self.seconds: dict[str, float] = defaultdict(float)
@@ -177,7 +175,7 @@ class Stages:
         schedule = Schedule(
             options.epochs,
             options.batch_size,
-            device.uses_xla(settings.runtime, options.precision, self._device),
+            device.uses_xla(settings.runtime),
             probe,
             settings.protocol.patience,
             epoch_writer(self._logs / stage.name) if self._logs else None,

@@ -10,6 +10,8 @@ from common.training.networks import Perceptron, agrees_with, product
 from common.training.optimizers import Updater
 from common.training.step import current_step, row_count
 
+WIDE_SEMANTICS = 0.4
+
 
 class CriticBatch(NamedTuple):
     real: tf.Tensor
@@ -111,28 +113,38 @@ def closed_form_gradient(
     def slopes(hidden: tf.Tensor) -> tf.Tensor:
         return tf.where(hidden > 0, 1.0, float(critic.layers[1].negative_slope))
 
-    inputs = tf.concat([tf.concat([real, fake], 0), tf.tile(semantics, [2, 1])], 1)
-    hidden = product(inputs, kernel, precision) + critic.first.bias
-    signs = share * tf.repeat([[-1.0], [1.0]], rows, axis=0)
-    signed_slopes = signs * slopes(hidden)
-    mean_activation_gap = tf.reduce_sum(signed_slopes * hidden, axis=0)
-    loss = tf.reduce_sum(mean_activation_gap * output)
+    inputs, conditions = tf.concat([real, fake], 0), critic.first.bias
+    # The real and the fake rows share their semantics. Using that costs a copy of the kernel.
+    apart = semantics.shape[1] > WIDE_SEMANTICS * width
+    if apart:
+        kernel, conditions = (
+            kernel[:width],
+            conditions + product(semantics, kernel[width:], precision),
+        )
+    else:
+        inputs = tf.concat([inputs, tf.tile(semantics, [2, 1])], 1)
+    of_real, of_fake = (
+        half + conditions for half in tf.split(product(inputs, kernel, precision), 2)
+    )
+    activation_gap = share * tf.reduce_sum(slopes(of_fake) * of_fake - slopes(of_real) * of_real, 0)
+    loss = tf.reduce_sum(activation_gap * output)
 
-    mixed_slopes = slopes(wgan.interpolate(hidden[:rows], hidden[rows:], mix))
+    mixed_slopes = slopes(wgan.interpolate(of_real, of_fake, mix))
     input_gradient = product(mixed_slopes * output, kernel, precision, transpose_b=True)[:, :width]
     norms = wgan.row_norms(input_gradient)
     penalty = tf.reduce_mean(tf.square(norms - 1))
     pull = 2 * penalty_weight * share * (norms - 1) / norms * input_gradient
-    pull = tf.pad(pull, [[0, 0], [0, semantics.shape[1]]])
+    pull = tf.pad(pull, [[0, 0], [0, inputs.shape[1] - width]])
 
-    kernel_gradient = product(
-        tf.concat([inputs, pull], 0),
-        tf.concat([signed_slopes, mixed_slopes], 0) * output,
-        precision,
-        transpose_a=True,
-    )
-    bias_gradient = tf.reduce_sum(signed_slopes, axis=0) * output[0]
+    # Scaled before they are joined: XLA does not vectorise arithmetic on a concatenation.
+    to_real, to_fake = -share * slopes(of_real) * output, share * slopes(of_fake) * output
+    upstream = tf.concat([to_real, to_fake, mixed_slopes * output], 0)
+    kernel_gradient = product(tf.concat([inputs, pull], 0), upstream, precision, transpose_a=True)
+    if apart:
+        rest = product(semantics, to_real + to_fake, precision, transpose_a=True)
+        kernel_gradient = tf.concat([kernel_gradient, rest], 0)
+    bias_gradient = tf.reduce_sum(to_real + to_fake, axis=0)
     pulled_activations = tf.reduce_sum(mixed_slopes * product(pull, kernel, precision), axis=0)
-    output_gradient = (mean_activation_gap + pulled_activations)[:, None]
+    output_gradient = (activation_gap + pulled_activations)[:, None]
     # c cancels between the real and the fake rows.
     return CriticGradient(loss, penalty, [kernel_gradient, bias_gradient, output_gradient, None])

@@ -1,5 +1,6 @@
 """Many training steps in one compiled call."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +13,7 @@ from common.training.loss_means import MAX_LOSSES, as_row
 from common.training.step import Step as StepContext
 
 MAX_STEPS_PER_CALL = 128
-STREAMED_BYTES_PER_CALL = 2**24
+STREAMED_BYTES_PER_CALL, HELD_ON_DEVICE_BYTES = 2**24, 2**29
 
 Step = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
 
@@ -149,6 +150,5 @@ def stepper_for(
     def step(batch: tuple[tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:
         return gan.take_step(batch, StepContext(under_xla=xla))
 
-    # On a CPU the rows are in the device's memory already. A GPU's size is not known here.
-    small = "GPU" in gan.steps.value.device and 4 * np.prod(data[0].shape) < 2**30
+    small = 4 * math.prod(data[0].shape) <= HELD_ON_DEVICE_BYTES
     return Stepper(step, None, data, gan.batches_per_step * batch_size, seed, xla, not small)
