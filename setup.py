@@ -51,6 +51,14 @@ setup(
             "ruff>=0.17,<0.18",
             "mypy>=2.5,<2.6",
         ],
-        "benchmark": ["torch==2.13.0", "jax>=0.10,<0.11", "optax>=0.2,<0.3", "transformers>=5,<6"],
+        "benchmark": [
+            "torch==2.13.0",
+            "jax>=0.10,<0.11",
+            "optax>=0.2,<0.3",
+            "transformers>=5,<6",
+            "timm>=1,<2",
+            "sentence-transformers>=5",
+            "zsl-tf[encoders]",
+        ],
     },
 )

@@ -1,4 +1,4 @@
-"""Time one generator update beside PyTorch's, at AWA2's sizes: python -m benchmarks.step_speed"""
+"""Time one generator update beside PyTorch's and JAX's: python -m benchmarks.step_speed"""
 
 import statistics
 import time
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import tensorflow as tf
 import torch
@@ -14,14 +15,16 @@ from tabulate import tabulate
 
 from afrnet_tf.model import AFRNet
 from baae_tf.model import BAAE
+from benchmarks.jax_steps import JaxAFRNet, JaxBAAE
 from benchmarks.torch_steps import TorchAFRNet, TorchBAAE
 from common import device, presets
 from common.command_line import parse_command, run_command
 from common.errors import UserError
 from common.randomness import Seed
 from common.settings import Group, RuntimeSettings, setting
-from common.training.stepper import Stepper
+from common.training.stepper import stepper_for
 
+# AWA2's sizes.
 ROWS, WIDTH, CLASSES, ATTRIBUTES = 4096, 2048, 50, 85
 TOLERANCE = 5e-3
 # For each method: the PyTorch twin, its mixing columns, and the updates in one timing.
@@ -29,6 +32,7 @@ METHODS: dict[str, tuple[Any, int, int]] = {
     "baae": (TorchBAAE, 3, 40),
     "afrnet": (TorchAFRNet, 1, 3),
 }
+JAX_TWINS: dict[str, Any] = {"baae": JaxBAAE, "afrnet": JaxAFRNet}
 
 RANDOM = np.random.default_rng(0)
 FEATURES, LABELS = RANDOM.random((ROWS, WIDTH), np.float32), RANDOM.integers(CLASSES, size=ROWS)
@@ -73,6 +77,31 @@ def largest_difference(method: str) -> float:
     return max(float(np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-4)) for a, b in arrays)
 
 
+def difference_from_jax(method: str) -> float:
+    """Between the losses of two updates in a row. The second's depend on the first's gradients."""
+    model, pairs = build(method), []
+    twin, rows = JAX_TWINS[method](model), model.batches_per_step * model.settings.batch_size
+    for _ in range(2):
+        draws = (each.numpy() for each in model.draw(rows, METHODS[method][1]))
+        theirs = twin.step(FEATURES[:rows], LABELS[:rows], *draws)
+        ours = model.train_step((tf.constant(FEATURES[:rows]), tf.constant(LABELS[:rows])))
+        pairs += [(float(ours[name]), float(loss)) for name, loss in theirs.items()]
+    return max(abs(a - b) / (abs(b) + 1) for a, b in pairs)
+
+
+def step_bytes(method: str, model: Any) -> int:
+    """The least memory traffic: each product's weights, and Adam's passes.
+
+    Adam reads the gradient, and reads and writes the weights and their second moments.
+    """
+    products = step_flops(method, model) // (2 * model.settings.batch_size)
+    updated = sum(int(np.prod(each.shape)) for each in model.trainable_weights)
+    if method == "afrnet":
+        updated += (model.settings.critic_steps - 1) * model.critic.count_params()
+    # Rows that pass through a layer together share one reading of it: about three batches.
+    return 4 * (products // 3 + 5 * updated)
+
+
 def step_flops(method: str, model: Any) -> int:
     """Of the matrix products that this package's update needs."""
 
@@ -109,29 +138,42 @@ def compare(method: str, rounds: int) -> list[dict[str, Any]]:
             noise, mix = torch.randn(rows, model.noise_size), torch.rand(rows, mixes)
             twin.step(features[batch], labels[batch], noise, mix)
 
-    sides: dict[str, Callable[[], Any]] = {"PyTorch": torch_updates}
+    in_jax, draws = JAX_TWINS[method](model), [each.numpy() for each in model.draw(rows, mixes)]
+
+    def jax_updates() -> None:
+        for batch in RANDOM.integers(ROWS, size=(updates, rows)):
+            in_jax.step(FEATURES[batch], LABELS[batch], *draws)
+        jax.block_until_ready(in_jax.state)
+
+    sides: dict[str, Callable[[], Any]] = {"PyTorch": torch_updates, "JAX": jax_updates}
     for precision in ("float32", "bfloat16"):
-        ours = build(method, f"--precision={precision}")
-        xla = device.uses_xla(RuntimeSettings(), precision, "CPU:0")
-        stepper = Stepper(ours.train_step, ours.loss_names, (FEATURES, LABELS), rows, Seed(0), xla)
+        ours, size = build(method, f"--precision={precision}"), model.settings.batch_size
+        stepper = stepper_for(ours, (FEATURES, LABELS), size, Seed(0), xla=True)
         sides[precision] = partial(stepper.run, 0, updates)
-    square = tf.constant(FEATURES[:WIDTH])
-    sides["peak"] = partial(tf.matmul, square, square)
+    square, long = tf.constant(FEATURES[:WIDTH]), torch.ones(2**26)
+    limits = {"peak": partial(tf.matmul, square, square), "memory": partial(long.mul_, 1.0)}
 
     # The first round compiles, and is dropped.
-    times = [{name: timed(side) for name, side in sides.items()} for _ in range(rounds + 1)][1:]
+    times = [{n: timed(side) for n, side in (sides | limits).items()} for _ in range(rounds + 1)][
+        1:
+    ]
     peak = 2 * WIDTH**3 / min(each["peak"] for each in times)
+    bandwidth = 8 * len(long) / min(each["memory"] for each in times)
+    arithmetic, traffic = step_flops(method, model) / peak, step_bytes(method, model) / bandwidth
+    print(
+        f"{method}: arithmetic takes {1000 * arithmetic:.1f} ms at {peak / 1e9:.0f} GFLOPS, and "
+        f"memory traffic {1000 * traffic:.1f} ms at {bandwidth / 1e9:.0f} GB/s"
+    )
     table = []
-    for name in ("PyTorch", "float32", "bfloat16"):
+    for name in sides:
         seconds = statistics.median(each[name] for each in times) / updates
-        ratios = sorted(each["PyTorch"] / each[name] for each in times)
         row = {"method": method, "side": name, "ms": 1000 * seconds}
-        if name != "PyTorch":
-            share = step_flops(method, model) / seconds / peak
-            row["times PyTorch"] = (
+        for peer in () if name in ("PyTorch", "JAX") else ("PyTorch", "JAX"):
+            ratios = sorted(each[peer] / each[name] for each in times)
+            row[f"times {peer}"] = (
                 f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
             )
-            row["of float32 matmul peak"] = f"{share:.0%} of {peak / 1e9:.0f} GFLOPS"
+            row["of float32 matmul peak"] = f"{arithmetic / seconds:.0%}"
         table.append(row)
     return table
 
@@ -140,9 +182,10 @@ def main(arguments: list[str]) -> None:
     rounds = parse_command(__doc__, BenchmarkSettings, arguments).rounds
     with tf.device(device.start(RuntimeSettings(device="cpu"))):
         for method in METHODS:
-            if not (difference := largest_difference(method)) < TOLERANCE:
-                raise UserError(f"{method}: the two sides differ by {difference:.2g}")
-            print(f"{method}: losses and gradients agree to {difference:.1g}")
+            for peer, measure in (("PyTorch", largest_difference), ("JAX", difference_from_jax)):
+                if not (difference := measure(method)) < TOLERANCE:
+                    raise UserError(f"{method} differs from {peer} by {difference:.2g}")
+                print(f"{method} agrees with {peer} to {difference:.1g}")
         rows = [row for method in METHODS for row in compare(method, rounds)]
     print(tabulate(rows, "keys", "github", floatfmt=".1f"))
 

@@ -1,9 +1,13 @@
-"""Run the real command, and print its wall time by stage and its peak memory.
+"""Time a real command from start to exit, and find its peak of private memory. Linux only.
 
-python -m benchmarks.whole_run --method=baae [--rows=N --classes=N] [-- RUN_FLAGS]
+python -m benchmarks.whole_run [--beside=OTHER_CHECKOUT] -- baae_tf.main --dataset=AWA2
+It runs in an empty folder, so give paths in full.
 """
 
-import resource
+import contextlib
+import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,69 +15,70 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+import psutil
 from tabulate import tabulate
 
 from common.command_line import parse_command, run_command
-from common.data.dataset import blocks
-from common.files import write_csv, write_text
-from common.run.folder import RunFolder
+from common.errors import UserError
 from common.settings import Group, setting
 
-WIDTH, ATTRIBUTES = 2048, 85
+ROOT = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
 class BenchmarkSettings(Group):
     """Benchmark"""
 
-    method: str = setting("baae", "the command to run", ("baae", "afrnet"))
-    rows: int = setting(0, "simulate this many rows; 0 leaves the data to RUN_FLAGS", at_least=0)
-    classes: int = setting(50, "simulated classes, a tenth of them unseen", at_least=10)
+    beside: str = setting("", "a checkout of another commit, to run in turn with this one")
+    rounds: int = setting(1, "runs of each; the median is shown", at_least=1)
 
 
-def simulate(folder: Path, rows: int, classes: int) -> None:
-    """An own-data folder whose class means depend on the attributes."""
-    random = np.random.default_rng(0)
-    semantics, labels = random.random((classes, ATTRIBUTES)), np.arange(rows) % classes
-    means = np.tanh((semantics - 0.5) @ random.standard_normal((ATTRIBUTES, WIDTH)))
-    features = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, (rows, WIDTH))
-    for block in blocks(rows):
-        noise = random.standard_normal(features[block].shape, np.float32)
-        features[block] = np.maximum(means[labels[block]] + 4 * noise, 0)
-    features.flush()
-    table = ([f"c{label}", *row] for label, row in enumerate(semantics.tolist()))
-    write_csv(folder / "attributes.csv", [["class", *map("a{}".format, range(ATTRIBUTES))], *table])
-    write_text(folder / "labels.txt", "".join(f"c{label}\n" for label in labels))
-    write_text(folder / "unseen.txt", "".join(f"c{label}\n" for label in range(0, classes, 10)))
+def private_bytes(process: psutil.Process) -> int:
+    """With its children's. Pages of mapped files do not count: the system can drop them."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            total += (memory := each.memory_info()).rss - memory.shared
+    return total
 
 
-def main(arguments: list[str]) -> int:
-    cut = arguments.index("--") if "--" in arguments else len(arguments)
-    settings, flags = (
-        parse_command(__doc__, BenchmarkSettings, arguments[:cut]),
-        arguments[cut + 1 :],
-    )
+def measure(checkout: Path, command: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        if settings.rows:
-            simulate(Path(scratch), settings.rows, settings.classes)
-            flags.append(f"--dataset={scratch}")
-        folder, start = Path(scratch) / "run", time.perf_counter()
-        command = [sys.executable, "-m", f"{settings.method}_tf.main", f"--output_dir={folder}"]
-        if status := subprocess.run([*command, *flags], check=False).returncode:
-            return status
-        wall, results = time.perf_counter() - start, RunFolder(folder).results()
-    stages = results["stage_seconds"]
-    stages |= {"other": wall - sum(stages.values()), "total": wall}
-    rows = [(name, seconds, f"{seconds / wall:.0%}") for name, seconds in stages.items()]
-    print(tabulate(rows, ("stage", "seconds", "share"), "github", floatfmt=".1f"))
-    if updates := results["training"]["updates"]:
-        print(f"{1000 * results['training']['seconds'] / updates:.1f} ms an update, of {updates}")
-    # Linux counts in KiB.
-    print(
-        f"Peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9:.2f} GB"
-    )
-    return 0
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(
+            [sys.executable, "-m", *command],
+            cwd=scratch,
+            env=os.environ | {"PYTHONPATH": str(checkout)},
+            stdout=subprocess.DEVNULL,
+        )
+        while process.poll() is None:
+            peak = max(peak, private_bytes(process))
+            time.sleep(0.05)
+        found = {"seconds": time.perf_counter() - start, "private GB": peak / 1e9}
+        if process.returncode:
+            raise UserError(f"the command failed in {checkout}")
+        stored = [json.loads(path.read_bytes()) for path in Path(scratch).rglob("results.json")]
+    if len(stored) != 1:
+        return found
+    stages, updates = stored[0]["stage_seconds"], stored[0]["training"]["updates"]
+    if updates:
+        found["ms an update"] = 1000 * stages["updates"] / updates
+    return found | stored[0].get("zsl", {}) | {f"seconds: {n}": s for n, s in stages.items()}
+
+
+def main(arguments: list[str]) -> None:
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    settings = parse_command(__doc__, BenchmarkSettings, arguments[:cut])
+    if not (command := arguments[cut + 1 :]):
+        raise UserError("give a module and its flags after --")
+    checkouts = [ROOT, *[Path(settings.beside).resolve()] * bool(settings.beside)]
+    rounds = [[measure(each, command) for each in checkouts] for _ in range(settings.rounds)]
+    sides = list(zip(*rounds, strict=True))
+    rows = [
+        [name, *(statistics.median(run.get(name, 0) for run in side) for side in sides)]
+        for name in dict.fromkeys(name for run in rounds[0] for name in run)
+    ]
+    print(tabulate(rows, ["", "this", "beside"][: 1 + len(sides)], "github", floatfmt=".2f"))
 
 
 if __name__ == "__main__":

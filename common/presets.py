@@ -39,12 +39,14 @@ Preset = Callable[[str], list[str]]
 PRESETS = FLAG_FOLDER / "presets"
 # These say where the data is, and what to log and when. No result depends on them.
 INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds", "tensorboard", "figure_format")
-AFTER_TRAINING = (*(field.name for field in dataclasses.fields(ScoringSettings)), "export")
+# The probe draws its noise as scoring does, so that one setting can change the training length.
+AFTER_TRAINING = (*(ScoringSettings.__dataclass_fields__.keys() - {"paired_noise"}), "export")
 AFTER_SEARCH = (
     *AFTER_TRAINING,
     *(GanSettings.__dataclass_fields__.keys() - FitSettings.__dataclass_fields__.keys()),
     "seed",
     "patience",
+    "paired_noise",
 )
 # Every flags.cfg since the first release has all of these, and nobody types them all.
 WHOLE_RUN = {

@@ -1,3 +1,4 @@
+import csv
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from common import presets, run
+from common.estimator import ZeroShotClassifier
 from common.run.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +26,27 @@ TINY = (
     "--classifier_max_updates=50",
     "--nojit_compile",
 )
+SMALL_GAN = {
+    "hidden_size": 16,
+    "critic_hidden_size": 8,
+    "noise_size": 3,
+    "init_stddev": 0.2,
+    "batch_size": 16,
+    "learning_rate": 0.003,
+    "jit_compile": False,
+}
 SCORED = ("zsl", "gzsl", "gzsl_calibrated", "validation", "choices", "per_class", "curve")
+
+
+class GaussianClassifier(ZeroShotClassifier):
+    """The quickest method, for tests of what every estimator does."""
+
+    method = "gaussian"
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def start(module, *arguments, **options):

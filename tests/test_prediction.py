@@ -1,6 +1,5 @@
 """Saved models, the predict command and the Python interface."""
 
-import csv
 import json
 import re
 import shutil
@@ -18,7 +17,7 @@ from common import predict, presets
 from common.errors import UserError
 from common.reporting.summary import summarise
 from tests import samples
-from tests.helpers import TINY, command, run_here
+from tests.helpers import TINY, command, read_csv, run_here
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES, SEMANTICS
 
 STOCK_KERAS = """
@@ -38,11 +37,6 @@ SMALL = {
     "epochs": 5,
     "jit_compile": False,
 }
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ B = TypeVar("B")
 AHEAD = 32
 
 
-def _in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """In order, and never far ahead of the reader, so that memory stays bounded."""
     with ThreadPoolExecutor(min(device.thread_count(), 8)) as pool:
         waiting: deque[Future[B]] = deque()
@@ -79,11 +79,11 @@ class Embedder:
                 return str(error)
             return ""
 
-        digests = list(_in_threads(digest_of, paths))
+        digests = list(in_threads(digest_of, paths))
         new = {
             d: path for d, path in zip(digests, paths, strict=True) if d and known.get(d) is None
         }
-        faults = dict(zip(new, _in_threads(fault_of, new.values()), strict=True)) | {
+        faults = dict(zip(new, in_threads(fault_of, new.values()), strict=True)) | {
             "": "cannot be opened"
         }
         bad = [
@@ -103,7 +103,7 @@ class Embedder:
 
             model, digests = ImageModel(located), list(new)
             note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
-            pictures = _in_threads(model.preprocessing.pixels, new.values())
+            pictures = in_threads(model.preprocessing.pixels, new.values())
             with progress_bar("photographs", len(new), "image") as bar:
                 for batch in map(digests.__getitem__, blocks(len(digests), BATCH)):
                     vectors = model.vectors([next(pictures) for _ in batch])

@@ -12,7 +12,8 @@ from common.randomness import Seed
 from common.settings import ScoringSettings
 
 VARIANCE_CLASSES, VARIANCE_SAMPLES = 50, 16
-PROTOTYPE_ROWS = 20_000
+# Rows times the generator's weights that one set of prototypes may cost.
+PROTOTYPE_WORK = 5 * 10**10
 
 
 def _empty_rows(count: int, model: keras.Model) -> np.ndarray:
@@ -105,7 +106,8 @@ def synthesized_means(
 
 def prototypes_of(generator: keras.Model, semantics: np.ndarray, seed: Seed) -> np.ndarray:
     """The generator's mean for each row of `semantics`."""
-    count = 2 * min(max(PROTOTYPE_ROWS // len(semantics) // 2, 2), 50)
+    pairs = PROTOTYPE_WORK // max(generator.count_params(), 1) // len(semantics) // 2
+    count = 2 * min(max(pairs, 5), 100)
     return synthesized_means(generator, semantics, np.arange(len(semantics)), count, seed, True)
 
 

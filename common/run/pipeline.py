@@ -178,12 +178,12 @@ class Pipeline:
             return statistics.mean([scores["zsl"]["top1"], *harmonic])
 
         counts = sample_counts.candidates(scoring, train)
-        generator, single_rows = models[0].generator, len(train.labels) == len(train.seen)
+        generator, few_rows = models[0].generator, len(train.labels) <= 2 * len(train.seen)
         repeats_itself = generator is None or (
             not has_noise(generator) and scoring.classifier == "nn"
         )
-        # With one row in each class none is held out, so a bias against them would go unseen.
-        if repeats_itself or (single_rows and scoring.seen_features == "real"):
+        # One or two rows in each class are too few to show a bias against the seen classes.
+        if repeats_itself or (few_rows and scoring.seen_features == "real"):
             counts = counts[:1]
         with stages.timed("validation_classify"):
             predictors, outcomes = tried[count := sample_counts.climb(counts, quality)]

@@ -21,6 +21,7 @@ from common.evaluation.classifiers import fit_linear
 from common.evaluation.metrics import is_at_chance, mean_class_accuracy, nearest_prototype_accuracy
 from common.evaluation.realism import with_matched_variance
 from common.evaluation.synthesis import (
+    prototypes_of,
     synthesize,
     synthesized_means,
     transformed_lazily,
@@ -33,7 +34,7 @@ from common.methods.search import choose_feature_space, with_ridge_defaults
 from common.randomness import Seed
 from common.reporting.records import HistoryRow
 from common.run.folder import Checkpoints
-from common.settings import FitSettings, GanSettings, RunSettings
+from common.settings import FitSettings, GanSettings, RunSettings, ScoringSettings
 from common.training.checkpoints import Stage, StageRecord, Trained
 from common.training.gan import Gan
 from common.training.loop import Loop, Schedule
@@ -41,6 +42,10 @@ from common.training.saved_models import require_stock_layers
 from common.training.tensorboard import epoch_writer
 
 PROBE_SAMPLES, SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 20, 200, 20_000
+# Fixed, because runs that differ only in their classifier share one generator.
+PROBE_SOFTMAX = ScoringSettings(
+    "softmax", classifier_learning_rate=1e-3, classifier_max_updates=600
+)
 
 
 class Stages:
@@ -245,7 +250,8 @@ def _mirrored(gan: Gan, devices: list[str]) -> Gan:
     if len(devices) < 2:
         return gan
     note(f"Each batch is split among {len(devices)} devices")
-    with tf.distribute.MirroredStrategy(devices).scope():
+    # The default collective ops share their keys with any earlier strategy in the process.
+    with tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice()).scope():
         copy = type(gan).from_config(gan.get_config())
         if gan.compiled:
             copy.compile_from_config(gan.get_compile_config())
@@ -267,13 +273,16 @@ def _probe(
     generator, semantics = fit.generator, train.semantics
 
     def nearest_mean() -> float:
-        means = synthesized_means(generator, semantics, classes, PROBE_SAMPLES, seed)
+        # The mean of a few rows would favour a generator that ignores its noise.
+        if settings.scoring.paired_noise:
+            means = prototypes_of(generator, semantics[classes], seed)
+        else:
+            means = synthesized_means(generator, semantics, classes, PROBE_SAMPLES, seed)
         return nearest_prototype_accuracy(means, rows)
 
     def softmax() -> float:
         samples = synthesize(generator, semantics, classes, SOFTMAX_PROBE_SAMPLES, seed)
-        scoring = dataclasses.replace(settings.scoring, classifier="softmax")
-        guesses = fit_linear(samples, scoring, seed)(rows.features).argmax(axis=1)
+        guesses = fit_linear(samples, PROBE_SOFTMAX, seed)(rows.features).argmax(axis=1)
         return mean_class_accuracy(rows.labels, guesses == rows.labels)
 
     return softmax if settings.values()["probe"] == "softmax" else nearest_mean

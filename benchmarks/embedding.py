@@ -1,0 +1,106 @@
+"""Embedding beside the publishers' own PyTorch code: the same vectors, and how much sooner.
+
+python -m benchmarks.embedding --images=DIR
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import transformers
+from PIL import Image
+from sentence_transformers import SentenceTransformer
+
+from common import device
+from common.command_line import parse_command, require_flags, run_command
+from common.data.photographs import photographs_at
+from common.data.rows import blocks
+from common.embedding import hub
+from common.embedding.embedder import in_threads
+from common.embedding.image_model import BATCH, ImageModel
+from common.embedding.text_model import TextModel
+from common.settings import IMAGE_ENCODER, TEXT_ENCODER, Group, RuntimeSettings, setting
+
+RESNET = "hf://timm/resnet50.a1_in1k"
+TEXTS = ("black footed albatross", "A small brown bird, with a Héron's long neck.", "kiwi")
+Encode = Callable[[Sequence[Path]], np.ndarray]
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings(Group):
+    """Benchmark"""
+
+    images: str = setting("", "a folder of photographs")
+    count: int = setting(48, "how many of them to time", at_least=1)
+    rounds: int = setting(3, "interleaved timings of each side", at_least=1)
+
+
+def ours(name: str) -> Encode:
+    model = ImageModel(hub.locate(name))
+
+    def encode(paths: Sequence[Path]) -> np.ndarray:
+        pictures = in_threads(model.preprocessing.pixels, paths)
+        batches = ([next(pictures) for _ in paths[each]] for each in blocks(len(paths), BATCH))
+        return np.concatenate([model.vectors(batch) for batch in batches])
+
+    return encode
+
+
+def publishers(name: str) -> Encode:
+    repository = name.removeprefix(hub.HUB)
+    if name == RESNET:
+        model = timm.create_model(f"hf_hub:{repository}", pretrained=True, num_classes=0).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    else:
+        model = transformers.AutoModel.from_pretrained(repository).eval()
+        prepare = transformers.AutoImageProcessor.from_pretrained(repository)
+
+    @torch.inference_mode()
+    def vectors(paths: Sequence[Path]) -> np.ndarray:
+        pictures = [Image.open(path).convert("RGB") for path in paths]
+        if name == RESNET:
+            return model(torch.stack([*map(prepare, pictures)])).numpy()
+        return model(**prepare(pictures, return_tensors="pt")).last_hidden_state[:, 0].numpy()
+
+    return lambda paths: np.concatenate([vectors(paths[b]) for b in blocks(len(paths), BATCH)])
+
+
+def least_cosine(left: np.ndarray, right: np.ndarray) -> float:
+    lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
+    return float(((left * right).sum(axis=1) / lengths).min())
+
+
+def main(arguments: list[str]) -> int:
+    settings = parse_command(__doc__, BenchmarkSettings, arguments)
+    require_flags(settings, "images")
+    paths = photographs_at([Path(settings.images)])
+    paths = paths[:: max(len(paths) // settings.count, 1)][: settings.count]
+    device.start(RuntimeSettings(device="cpu"))
+    text = TextModel(hub.locate(TEXT_ENCODER))
+    theirs = SentenceTransformer(TEXT_ENCODER.removeprefix(hub.HUB)).encode(list(TEXTS))
+    cosines = {TEXT_ENCODER: least_cosine(np.array([*map(text.vector, TEXTS)]), theirs)}
+    for name in (RESNET, IMAGE_ENCODER):
+        sides = (ours(name), publishers(name))
+        cosines[name] = least_cosine(*(encode(paths[: 2 * BATCH]) for encode in sides))
+    for name, cosine in cosines.items():
+        print(f"{name}: least cosine with the publisher's vectors {cosine:.5f}")
+
+    def seconds(encode: Encode) -> float:
+        start = time.perf_counter()
+        encode(paths)
+        return (time.perf_counter() - start) / len(paths)
+
+    times = np.array([[*map(seconds, sides)] for _ in range(settings.rounds)])
+    own, peer = 1000 * np.median(times, axis=0)
+    ratio = statistics.median(times[:, 1] / times[:, 0])
+    print(f"{IMAGE_ENCODER}: {own:.0f} ms a file, against {peer:.0f} in PyTorch: {ratio:.2f} times")
+    return int(min(cosines.values()) < 0.99)
+
+
+if __name__ == "__main__":
+    run_command(main)
