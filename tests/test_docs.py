@@ -1,28 +1,59 @@
+import importlib
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from common import presets
+from common.command_line import parse_flags
 from common.experiments import grid
+from common.run.folder import RunFolder
 from tests.helpers import ROOT, command
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def run_page(name):
+    """Its Python and its commands, in order. A block after "Save this as" goes into that file."""
+    page, variables = (ROOT / "docs" / name).read_text("utf-8"), {}
+    blocks = r"(?:Save this as `(\S+)`:\s+)?```(python|sh)\n(.*?)```"
+    for file, language, code in re.findall(blocks, page, re.DOTALL):
+        if file:
+            Path(file).write_text(code)
+        elif language == "python":
+            exec(code, variables)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                command("common.zsl", *shlex.split(line)[1:])
+    return variables
+
+
 def test_the_own_data_page_runs_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page, variables = (ROOT / "docs" / "own-data.md").read_text("utf-8"), {}
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            exec(code, variables)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            command(*shlex.split(line)[2:])
-    assert variables["accuracy"] > 0.8
+    assert run_page("own-data.md")["accuracy"] > 0.8
     assert (tmp_path / "predictions.csv").read_text().startswith("row,class,score\n")
 
 
+def test_the_keras_page_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables = run_page("keras.md")
+    assert variables["unseen_rows"].shape == (3, 20)
+    assert len(variables["history"].history["val_visual_alignment"]) == 2
+    assert RunFolder(tmp_path / "runs" / "ridge").results()["zsl"]["top1"] > 50
+
+
+@pytest.mark.quick
+def test_every_public_name_exists():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    rows = re.findall(r"^\| `((?:common|baae_tf|afrnet_tf)[\w.]*)` \| (.*)", page, re.MULTILINE)
+    assert len(rows) > 20
+    for module, names in rows:
+        for name in set(re.findall(r"`(\w+)`", names)) - {"ValueError"}:
+            assert hasattr(importlib.import_module(module), name), name
+
+
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flags_exist(page):
     text = page.read_text("utf-8").replace("\\\n", " ")
@@ -35,5 +66,9 @@ def test_links_and_flags_exist(page):
             if not flag.startswith(("--output_dir", "--help"))
         ]
         assert presets.resolve(method, given).method == method
-    for flags in re.findall(r"^python -m common\.sweep(.*)", text, re.MULTILINE):
+    for flags in re.findall(r"^zsl sweep(.*)", text, re.MULTILINE):
         assert grid.plan("", shlex.split(flags, comments=True))[1]
+    for name, flags in re.findall(r"^zsl (?!sweep|train|baselines)(\w+)(.*)", text, re.MULTILINE):
+        module = vars(importlib.import_module(f"common.{name}"))
+        (group,) = (v for v in module.values() if getattr(v, "__module__", "") == f"common.{name}" and isinstance(v, type))
+        assert parse_flags([group], shlex.split(flags, comments=True))

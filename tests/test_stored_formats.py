@@ -6,17 +6,21 @@ import numpy as np
 import pytest
 
 from afrnet_tf import AFRNetClassifier
-from common import presets, run
+from baae_tf import BAAEClassifier
+from common import predict, presets, run
 from common.experiments import tables
 from common.run.folder import RunFolder
 from tests import samples
-from tests.helpers import ROOT
+from tests.helpers import ROOT, read_csv, run_here
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES
+
+pytestmark = pytest.mark.versions
+STORED = ROOT / "tests" / "stored"
 
 
 @pytest.fixture
 def folder(tmp_path):
-    return RunFolder(shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "run"))
+    return RunFolder(shutil.copytree(STORED / "format-1", tmp_path / "run"))
 
 
 def test_the_models_still_give_the_stored_score_and_take_new_classes(folder):
@@ -38,3 +42,43 @@ def test_its_flags_and_data_are_still_recognised_as_the_same_run(folder, tmp_pat
     )
     stored = folder.results()
     assert run.execute(settings, run.load(settings), folder) == stored
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-tuned", "format-2"])
+def test_a_stored_run_predicts_its_score_with_and_without_keras(name, tmp_path):
+    results = (folder := RunFolder(STORED / name)).results()
+    np.save(tmp_path / "x.npy", FEATURES[IS_UNSEEN])
+    files = (f"--run_dir={folder.path}", f"--features={tmp_path}/x.npy", f"--output={tmp_path}/o")
+    predict.main([*files, "--among=unseen"])
+    found = [row["class"].lstrip("'") for row in read_csv(tmp_path / "o")]
+    truth = np.array(NAMES)[LABELS[IS_UNSEEN]]
+    assert 100 * np.mean(found == truth) == pytest.approx(results["zsl"]["top1"])
+    model = {"baae": BAAEClassifier, "afrnet": AFRNetClassifier}[results["method"]].load(folder.path)
+    assert model.predict(FEATURES[IS_UNSEEN], among="unseen").tolist() == found
+    assert model.synthesize(samples_per_class=2)[1].tolist() == np.repeat(truth[:3], 2).tolist()
+
+
+def test_format_2_still_gives_probabilities_and_adapts():
+    model = BAAEClassifier.load(STORED / "format-2")
+    stored = [r for r in read_csv(STORED / "format-2" / "predictions.csv") if r["setting"] == "zsl"]
+    top = model.predict_proba(FEATURES[IS_UNSEEN], among="unseen").max(axis=1)
+    np.testing.assert_allclose(top, [float(row["probability"]) for row in stored], atol=1e-3)
+    names = np.array(NAMES)[LABELS]
+    assert model.adapt(FEATURES[:60], names[:60]).score(FEATURES[60:], names[60:]) > 0.8
+
+
+def test_an_estimator_of_format_1_keeps_its_integer_labels():
+    model = AFRNetClassifier.load(STORED / "format-1-estimator")
+    assert model.classes_.tolist() == list(range(12))
+    expected = np.loadtxt(STORED / "format-1-estimator" / "predicted.txt", int)
+    np.testing.assert_array_equal(model.predict(FEATURES), expected)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-tuned"])
+def test_the_flags_of_format_1_repeat_their_run_under_newer_presets(name, own, tmp_path):
+    stored = RunFolder(STORED / name).results()
+    flags = (f"--flagfile={STORED / name / 'flags.cfg'}", f"--dataset={own}", "--noexport")
+    again = run_here(stored["method"], tmp_path / "run", *flags)
+    assert again["choices"] == pytest.approx(stored["choices"], abs=0.01)
+    for section in ("zsl", "gzsl"):
+        assert again[section] == pytest.approx(stored[section])
