@@ -22,6 +22,7 @@ G = TypeVar("G", bound=Gan)
 SHAPING = (
     "preset", "seed", "jit_compile", "scaling", "scale_semantics", "semantic_components",
     "attribute_scaling", "attribute_power", "semantic_spectrum", "text_columns", "text_weight",
+    "rotate_semantics",
 )  # fmt: skip
 
 

@@ -206,6 +206,7 @@ class FitSettings(Group):
     semantic_spectrum: float | None = setting(
         1.0, "raise the semantics' singular values to this power", above=0
     )
+    rotate_semantics: bool = setting(False, "centre the semantics, on their principal axes")
     text_columns: int = setting(
         0, "how many of the semantics' last columns embed text; set for descriptions",
         used_if=lambda values: values["text_columns"], at_least=0,

@@ -70,5 +70,9 @@ def test_links_and_flags_exist(page):
         assert grid.plan("", shlex.split(flags, comments=True))[1]
     for name, flags in re.findall(r"^zsl (?!sweep|train|baselines)(\w+)(.*)", text, re.MULTILINE):
         module = vars(importlib.import_module(f"common.{name}"))
-        (group,) = (v for v in module.values() if getattr(v, "__module__", "") == f"common.{name}" and isinstance(v, type))
+        (group,) = (
+            v
+            for v in module.values()
+            if getattr(v, "__module__", "") == f"common.{name}" and isinstance(v, type)
+        )
         assert parse_flags([group], shlex.split(flags, comments=True))

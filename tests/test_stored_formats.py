@@ -53,7 +53,9 @@ def test_a_stored_run_predicts_its_score_with_and_without_keras(name, tmp_path):
     found = [row["class"].lstrip("'") for row in read_csv(tmp_path / "o")]
     truth = np.array(NAMES)[LABELS[IS_UNSEEN]]
     assert 100 * np.mean(found == truth) == pytest.approx(results["zsl"]["top1"])
-    model = {"baae": BAAEClassifier, "afrnet": AFRNetClassifier}[results["method"]].load(folder.path)
+    model = {"baae": BAAEClassifier, "afrnet": AFRNetClassifier}[results["method"]].load(
+        folder.path
+    )
     assert model.predict(FEATURES[IS_UNSEEN], among="unseen").tolist() == found
     assert model.synthesize(samples_per_class=2)[1].tolist() == np.repeat(truth[:3], 2).tolist()
 

@@ -52,7 +52,7 @@ def fit_semantic_transform(semantics: np.ndarray, settings: FitSettings) -> Chai
     """From raw semantics to what the networks and the regressions are given."""
     steps, width = _by_column(semantics, settings), semantics.shape[1]
     components, spectrum = settings.semantic_components or width, settings.semantic_spectrum or 1
-    if components < width or spectrum != 1:
+    if components < width or spectrum != 1 or settings.rotate_semantics:
         steps = Chain(steps, pca(steps(semantics), components, spectrum))
     if not settings.scale_semantics:
         return steps

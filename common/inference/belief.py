@@ -29,7 +29,7 @@ class Choices:
     # E is this times the leave-one-out errors' covariance.
     prior_scale: float = 0.3
     # An unlabelled row counts as `strength / prior_scale` of an example.
-    strength: float = 0.09
+    strength: float = 0.15
     softness: float = 1.5
     # Added to an unseen class's score: the first with no examples, the second with very many.
     uncertain_bonus: float = 0.0
@@ -118,7 +118,8 @@ class Belief:
                 shares[shares < 1e-9] = 0
                 counts[classes] += shares.sum(axis=0)
                 sums[classes] += shares.T @ part
-            log_shares = np.log1p(counts[classes]).astype(np.float32)
+            # Smoothed, or a class that starts small would lose its rows and stay small.
+            log_shares = np.log1p(counts[classes] + counts[classes].mean()).astype(np.float32)
             current = dataclasses.replace(
                 self, counts=self.counts + weight * counts, sums=self.sums + weight * sums
             )

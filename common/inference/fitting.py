@@ -24,7 +24,7 @@ SHRINKAGE, ERROR_SHRINKAGE = 0.7, 0.2
 VALIDATION_ROWS = 3000
 # A setting leaves its default only for this many points: one fold is a noisy judge.
 MIN_GAIN = 0.5
-PRIOR_SCALES, STRENGTHS, SOFTNESSES = (0.15, 0.6, 1.2), (0.03,), (1.0, 3.0)
+PRIOR_SCALES, STRENGTHS, SOFTNESSES = (0.15, 0.6, 1.2), (0.03, 0.08), (1.0, 3.0)
 
 
 def fit_belief(

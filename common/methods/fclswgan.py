@@ -22,7 +22,7 @@ PRESETS = {
         --classifier=softmax --seen_features=real""",
     "tuned": """--hidden_size=512 --critic_hidden_size=512 --noise_size=128 --learning_rate=0.001
         --weight_averaging=0.99 --epochs=30 --patience=5 --classifier=centroid
-        --seen_features=synthesized --match_variance --paired_noise
+        --seen_features=synthesized --match_variance --paired_noise --rotate_semantics
         --classifier_learning_rate=1e-3 --max_synthesized_rows=200000""",
 }
 
