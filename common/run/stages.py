@@ -42,6 +42,7 @@ from common.training.saved_models import require_stock_layers
 from common.training.tensorboard import epoch_writer
 
 PROBE_SAMPLES, SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 20, 200, 20_000
+MOMENT_ROWS, MOMENT_ROWS_PER_CLASS = 8000, 100
 # Fixed, because runs that differ only in their classifier share one generator.
 PROBE_SOFTMAX = ScoringSettings(
     "softmax", classifier_learning_rate=1e-3, classifier_max_updates=600
@@ -208,6 +209,7 @@ def both_semantics(train: TrainingSet, settings: FitSettings) -> tuple[np.ndarra
 
 def transformed_sample(trained: Trained, train: TrainingSet, most: int = 100_000) -> Examples:
     """Enough rows of each class for their moments."""
+    most = min(most, max(MOMENT_ROWS, MOMENT_ROWS_PER_CLASS * len(train.seen)))
     return transformed_lazily(trained.transform, sampled(train, most, Seed(0)))
 
 
