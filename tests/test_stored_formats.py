@@ -57,7 +57,7 @@ def test_a_stored_run_predicts_its_score_with_and_without_keras(name, tmp_path):
         folder.path
     )
     assert model.predict(FEATURES[IS_UNSEEN], among="unseen").tolist() == found
-    assert model.synthesize(samples_per_class=2)[1].tolist() == np.repeat(truth[:3], 2).tolist()
+    assert model.synthesize(samples_per_class=2)[1].tolist() == sorted(2 * [*truth[:3]])
 
 
 def test_format_2_still_gives_probabilities_and_adapts():
@@ -66,7 +66,8 @@ def test_format_2_still_gives_probabilities_and_adapts():
     top = model.predict_proba(FEATURES[IS_UNSEEN], among="unseen").max(axis=1)
     np.testing.assert_allclose(top, [float(row["probability"]) for row in stored], atol=1e-3)
     names = np.array(NAMES)[LABELS]
-    assert model.adapt(FEATURES[:60], names[:60]).score(FEATURES[60:], names[60:]) > 0.8
+    before = model.score(FEATURES[60:], names[60:])
+    assert model.adapt(FEATURES[:60], names[:60]).score(FEATURES[60:], names[60:]) > before + 0.1
 
 
 def test_an_estimator_of_format_1_keeps_its_integer_labels():

@@ -6,7 +6,7 @@ from keras import ops
 
 from common.data.dataset import Examples
 from common.evaluation.sections import Realism
-from common.evaluation.synthesis import has_noise, synthesize
+from common.evaluation.synthesis import has_noise, prototypes_of, synthesize
 from common.features.kernel_ridge import fit_kernel_ridge
 from common.features.scaling import ClassMoments
 from common.features.steps import Affine
@@ -80,7 +80,10 @@ def with_matched_variance(
     settings: FitSettings,
     seed: Seed,
 ) -> keras.Model:
-    """`generator`, plus Gaussian noise in the directions where its classes are too tight."""
+    """`generator`, plus Gaussian noise in the directions where its classes are too tight.
+
+    Whatever displaces all of its classes alike, as the last few updates do, is taken off.
+    """
     (raw, prepared), seen = semantics, np.unique(train.labels)
     moments = ClassMoments.of(train)
     rows = len(train.labels)
@@ -89,10 +92,13 @@ def with_matched_variance(
     spread = errors.T @ errors / len(errors)
     share = ERROR_SHARE * np.trace(wanted) / (np.trace(spread) or 1)
     wanted = wanted + min(ERROR_WEIGHT, share) * spread
+    shift = np.zeros(len(wanted), np.float32)
     if has_noise(generator):
         classes = seen[:MEASURED_CLASSES]
         made = synthesize(generator, raw, classes, MEASURED_ROWS // len(classes), seed)
         wanted -= ClassMoments.of(made).within_covariance
+        means = prototypes_of(generator, raw[classes], seed)
+        shift = (moments.means[: len(classes)] - means).mean(axis=0)
     variances, axes = np.linalg.eigh(wanted)
     factor = (axes * np.sqrt(np.maximum(variances, 0))).T.astype(np.float32)
 
@@ -101,5 +107,5 @@ def with_matched_variance(
     noise = keras.Input((own + len(factor),), name="noise")
     features = generator([given, ops.take(noise, np.arange(own), axis=1)] if own else given)
     extra = ops.take(noise, own + np.arange(len(factor)), axis=1)
-    added = Affine(factor, np.zeros(len(factor), np.float32)).layers(extra)
+    added = Affine(factor, shift).layers(extra)
     return keras.Model([given, noise], features + added, name="generator")

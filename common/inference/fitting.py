@@ -50,6 +50,10 @@ def fit_belief(
         weights = _ridge(synthesized_means[seen] - centre, means)
     prototype_map = np.vstack([weights, -centre @ weights]).astype(np.float32)
 
+    prototypes = synthesized_means @ prototype_map[:-1] + prototype_map[-1]
+    spread = means.var(axis=0) + variances
+    # A generator that misses even the seen classes' means is trusted that much less.
+    variances *= max(np.square(prototypes[seen] - means).sum(axis=1).mean() / variances.sum(), 1)
     classes = len(synthesized_means)
     all_counts, sums = np.zeros(classes), np.zeros((classes, len(variances)))
     all_counts[seen], sums[seen] = counts, counts[:, None] * means
@@ -57,8 +61,8 @@ def fit_belief(
         row_map.astype(np.float32),
         prototype_map,
         variances.astype(np.float32),
-        (means.var(axis=0) + variances).astype(np.float32),
-        synthesized_means @ prototype_map[:-1] + prototype_map[-1],
+        spread.astype(np.float32),
+        prototypes,
         np.ones(classes, bool),
         all_counts == 0,
         all_counts,

@@ -18,14 +18,14 @@ from common.errors import OutOfTime, note
 from common.evaluation.calibration import best_offset
 from common.evaluation.scoring import judge
 from common.evaluation.sections import mean_sections
-from common.evaluation.synthesis import prototypes_of, transformed_lazily
+from common.evaluation.synthesis import has_noise, prototypes_of, transformed_lazily
 from common.features.steps import Affine, nearness_to
 from common.inference.fitting import with_tests
 from common.methods.ensemble import averaged
 from common.methods.settings import AutoSettings
 from common.randomness import Seed
 from common.reporting.records import Ranked, Validation
-from common.run.stages import Stages
+from common.run.stages import Stages, transformed_sample
 from common.settings import GanSettings, RunSettings
 from common.training.checkpoints import StageRecord, Trained
 
@@ -187,11 +187,17 @@ def _ranking(
     members: Sequence[OneMethod], models: Sequence[list[Trained]], folds: Folds
 ) -> list[tuple[Ranked, tuple[int, ...]]]:
     """Each member, and the average of the best two, three and so on. Best first."""
-    spaces, prototypes = [], []
+    spaces, prototypes = [], list[list[np.ndarray]]()
     for fold, its_models in zip(folds, zip(*models, strict=True), strict=True):
         spaces.append(with_tests(fold, partial(transformed_lazily, its_models[0].transform)))
         semantics, seed = fold.train.semantics, Seed(0)
-        prototypes.append([prototypes_of(model.generator, semantics, seed) for model in its_models])
+        centre = transformed_sample(its_models[0], fold.train).class_means().mean(axis=0)
+        prototypes.append([])
+        for model in its_models:
+            means = prototypes_of(model.generator, semantics, seed)
+            # As --match_variance will move whichever is chosen.
+            shift = centre - means[fold.train.seen].mean(axis=0)
+            prototypes[-1].append(means + shift * has_noise(model.generator))
 
     def entry(chosen: tuple[int, ...]) -> tuple[Ranked, tuple[int, ...]]:
         outcomes = []
