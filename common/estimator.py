@@ -127,8 +127,10 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         return f"{type(self).__name__}({given})"
 
     def _settings(self) -> RunSettings:
+        # TensorFlow never frees what XLA has compiled: about 30 MB a fit, in the caller's process.
+        given = self.get_params() | {"jit_compile": vars(self).get("jit_compile") or False}
         # Naming a folder keeps any benchmark's preset out.
-        return presets.resolve(self.method, ["--dataset=.", *presets.as_flags(self.get_params())])
+        return presets.resolve(self.method, ["--dataset=.", *presets.as_flags(given)])
 
     def _device(self) -> str:
         """A model that was trained on a GPU is used on whatever there is."""

@@ -309,7 +309,9 @@ class RuntimeSettings(Group):
     device: str = setting(
         "auto", "gpus splits each batch among all visible GPUs", (*DEVICES, "gpus")
     )
-    jit_compile: bool | None = setting(None, "use XLA; auto does", used_if=_trains_gan)
+    jit_compile: bool | None = setting(
+        None, "use XLA; auto does in the commands, and not in the estimators", used_if=_trains_gan
+    )
     tf32: bool = setting(False, "let a GPU round float32 products to TensorFloat-32")
     export: bool = setting(True, "save model.keras and generator.keras")
     checkpoint_seconds: float = setting(5.0, "least time between checkpoints", at_least=0)

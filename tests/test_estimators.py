@@ -1,5 +1,6 @@
 """The estimators inside other people's programs, on other people's data."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import tensorflow as tf
 from sklearn.metrics import top_k_accuracy_score
 from sklearn.utils import estimator_checks
 
@@ -181,3 +183,22 @@ def test_seen_classes_of_one_or_two_rows_are_still_predicted(rows):
 def test_a_run_that_diverges_but_stays_finite_is_warned_of(capsys):
     BAAEClassifier(**SMALL_GAN | {"learning_rate": 30}, epochs=1).fit(X, Y, SEMANTICS)
     assert "no better than chance" in capsys.readouterr().err
+
+
+def test_fits_in_one_process_leave_no_graph_or_compilation_behind(monkeypatch):
+    def live_graphs():
+        settings = {name: value for name, value in SMALL_GAN.items() if name != "jit_compile"}
+        BAAEClassifier(**settings, epochs=1, validate=False).fit(X, Y, SEMANTICS)
+        gc.collect()
+        return sum(type(each).__name__ == "FuncGraph" for each in gc.get_objects())
+
+    compiled, plain = [], tf.function
+
+    def recording(*arguments, **options):
+        compiled.append(options.get("jit_compile"))
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(tf, "function", recording)
+    assert live_graphs() >= live_graphs()
+    assert False in compiled
+    assert True not in compiled

@@ -86,7 +86,7 @@ def test_latex_is_ready_to_paste(runs, capsys):
     best = RunFolder(runs / "gaussian").results()["zsl"]["top1"]
     assert rf"\textbf{{{best:.2f}}}" in table
     assert r"BAAE$^\dagger$" in table
-    assert "Calibrated H" in table
+    assert r"{Calibrated \\ H}" in table
     assert table.count(r"50\%\_birds") == 1
     assert r"50\%\_birds" in re.search(r"\\caption.*", table)[0]
 

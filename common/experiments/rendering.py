@@ -148,6 +148,9 @@ def _latex(names: list[str], rows: Sequence[Row], decimals: int, caption: str) -
 
     def heading(name: str) -> str:
         text = latex(title_of(name))
+        if name in scores and " " in text:
+            # On two lines, or ten scores would not fit a page.
+            text = r"\shortstack[r]{{{} \\ {}}}".format(*text.rsplit(" ", 1))
         return rf"\multicolumn{{2}}{{c}}{{{text}}}" if name in spread else text
 
     sentences = [latex(caption)] * bool(caption)

@@ -128,6 +128,7 @@ def _flag_columns(runs: Sequence[Run]) -> list[str]:
     choosers = {name for run in runs for name in presets.choosers(run.settings.method)}
     shown = {name for run in runs for name in run.given}
     shown |= {name for name in choosers if len({each[name] for each in values if name in each}) > 1}
+    shown |= {"preset" for each in values if each["preset"] != "paper"}
     alike = defaultdict(list)
     for run, own in zip(runs, values, strict=True):
         label = [own.get(name) for name in names if name in shown]

@@ -112,9 +112,10 @@ def draw_reliability(path: Target, calibration: Calibration) -> None:
         for among, bins in calibration["reliability"].items():
             error = calibration["error" if among == "unseen" else "generalized_error"]
             label = f"among {among} classes, error {error:.1f}"
-            axes.plot(
-                bins["probability"], bins["accuracy"], "o-", markersize=3, linewidth=1, label=label
-            )
+            # The accuracy of a bin of two or three rows is noise.
+            shown = np.array(bins["rows"]) >= min(5, max(bins["rows"]))
+            points = np.array([bins["probability"], bins["accuracy"]])[:, shown]
+            axes.plot(*points, "o-", markersize=3, linewidth=1, label=label)
         axes.legend(loc="upper left")
 
 

@@ -24,7 +24,8 @@ _LATEX = {
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto }
 body { padding: 0 1em; color: #1c1c1c; background: white }
-h1, h2, td, figcaption { overflow-wrap: anywhere }
+h1, h2, figcaption { overflow-wrap: anywhere }
+td { overflow-wrap: break-word; max-width: 28em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; margin: .8em 0 }
 th, td { padding: .25em .8em; text-align: left; vertical-align: top; border-bottom: 1px solid #eee }
