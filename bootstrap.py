@@ -52,7 +52,15 @@ def install(task: Task) -> Path:
         venv.create(environment, symlinks=os.name != "nt")
         python = [str(programs / "python"), "-m"]
         subprocess.run([*python, "ensurepip"], stdout=subprocess.DEVNULL, check=True)
-        pip = [*python, "pip", "install", "--quiet", "--editable", *task.requirements]
+        pip = [
+            *python,
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "--editable",
+            *task.requirements,
+        ]
         subprocess.run(pip, cwd=ROOT, check=True)
         stamp.touch()
     return programs
