@@ -1,6 +1,7 @@
 """Folders written by earlier releases, on the problem in samples.py. Never regenerate them."""
 
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -85,3 +86,13 @@ def test_the_flags_of_format_1_repeat_their_run_under_newer_presets(name, own, t
     assert again["choices"] == pytest.approx(stored["choices"], abs=0.01)
     for section in ("zsl", "gzsl"):
         assert again[section] == pytest.approx(stored[section])
+
+
+def test_what_is_saved_has_no_argument_that_older_keras_refuses(tmp_path):
+    BAAEClassifier.load(STORED / "format-2").save(tmp_path)
+    before, after = (
+        zipfile.ZipFile(folder / "model.keras").read("config.json")
+        for folder in (STORED / "format-2", tmp_path)
+    )
+    assert b"oov_method" in before
+    assert b"oov_method" not in after

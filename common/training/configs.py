@@ -38,7 +38,15 @@ def _decode(config: dict[str, Any]) -> Any:
     if "seed" in config:
         return Seed(config["seed"][0], tuple(config["seed"][1:]))
     if "keras" in config:
-        return keras.saving.deserialize_keras_object(config["keras"])
+        value = keras.saving.deserialize_keras_object(config["keras"])
+        # Keras 3.16 would build it only after the GAN, whose constructor needs its weights.
+        if (
+            isinstance(value, keras.Model)
+            and not value.built
+            and config["keras"].get("build_config")
+        ):
+            value.build_from_config(config["keras"]["build_config"])
+        return value
     module, name = config["group"]
     # A file never causes an import: the model's own module has brought its settings in.
     group = reduce(
