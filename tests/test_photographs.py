@@ -159,3 +159,4 @@ def test_the_real_encoders_tell_colours_by_their_names(tmp_path, monkeypatch):
     assert results["zsl"]["top1"] > 70
     kitten, cat, lorry = TextEncoder().transform(["a kitten", "a small cat", "a diesel lorry"])
     assert kitten @ cat > kitten @ lorry + 0.3
+    np.testing.assert_allclose(*TextEncoder().transform(["Héron", "heron"]), atol=1e-6)

@@ -1,5 +1,7 @@
 """An image encoder with its publisher's preprocessing and pooling."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,8 @@ class Preprocessing:
     resample: int
     scale: Any
     offset: Any
+    # How half of an odd margin becomes whole pixels. One pixel moves a ResNet's vector by 2%.
+    halving: Callable[[float], int] = math.floor
 
     def pixels(self, path: Path) -> np.ndarray:
         # At several times the final size, a JPEG's reduced decoding leaves no trace.
@@ -39,7 +43,7 @@ class Preprocessing:
             tall, wide = (
                 int(self.resized * side / min(picture.size)) for side in picture.size[::-1]
             )
-        top, left = max(tall - height, 0) // 2, max(wide - width, 0) // 2
+        top, left = (self.halving(max(gap, 0) / 2) for gap in (tall - height, wide - width))
         across, down = picture.width / wide, picture.height / tall
         # Resizing the crop alone gives the same pixels, and suits a panorama too.
         right, bottom = (
@@ -64,7 +68,9 @@ def _preprocessing(located: Located) -> Preprocessing:
         size = tuple(timm["input_size"][1:])
         resample = RESAMPLING.get(timm["interpolation"], Image.Resampling.BICUBIC)
         shorter = int(min(size) / timm.get("crop_pct", 1))
-        return Preprocessing(size, shorter, resample, *_normalising(timm["mean"], timm["std"]))
+        return Preprocessing(
+            size, shorter, resample, *_normalising(timm["mean"], timm["std"]), round
+        )
     if stated := located.config("preprocessor_config.json"):
         size, crops = stated.get("size", USUAL_SIDE), stated.get("do_center_crop")
         if isinstance(size, dict) and "shortest_edge" in size:

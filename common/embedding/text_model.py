@@ -1,6 +1,7 @@
 """A text encoder with its publisher's special tokens, window and pooling."""
 
 import math
+import unicodedata
 
 import numpy as np
 
@@ -28,10 +29,17 @@ class TextModel:
         stated = located.config("sentence_bert_config.json").get("max_seq_length")
         window = stated or min(getattr(backbone, "max_sequence_length", 512), 512)
         self._room = window - len(self._start + self._end)
+        # BERT's own tokenizer strips accents when it lowers the case, and KerasHub's does not.
+        stated = located.config("tokenizer_config.json")
+        strips = stated.get("strip_accents")
+        self._strips_accents = stated.get("do_lower_case") if strips is None else strips
         self._first_token = located.config("1_Pooling/config.json").get("pooling_mode_cls_token")
 
     def vector(self, text: str) -> np.ndarray:
         """Of unit length. A long text is the mean of pieces of equal length that fit the window."""
+        if self._strips_accents:
+            letters = unicodedata.normalize("NFD", text)
+            text = "".join(each for each in letters if unicodedata.category(each) != "Mn")
         tokens = np.asarray(self._tokenizer(text), np.int32).ravel()
         pieces = np.array_split(tokens, max(math.ceil(len(tokens) / self._room), 1))
         rows = [[*self._start, *piece, *self._end] for piece in pieces]
