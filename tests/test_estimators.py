@@ -104,7 +104,7 @@ def test_bytes_labels_come_back_as_bytes(tmp_path):
 
 def test_save_replaces_nothing_but_an_earlier_save_of_its_method(model, tmp_path):
     (tmp_path / "classes.json").write_text('["mine"]')
-    with pytest.raises(UserError, match="already has a classes.json"):
+    with pytest.raises(UserError, match=r"already has a classes\.json"):
         model.save(tmp_path)
     assert (tmp_path / "classes.json").read_text() == '["mine"]'
     for _ in range(2):

@@ -69,7 +69,7 @@ def test_a_bare_matrix_whose_row_numbers_are_the_labels(tmp_path, first):
     np.save(folder / "attributes.npy", SEMANTICS)
     assert fingerprint(folder) == clean
     np.save(folder / "attributes.npy", SEMANTICS[:11])
-    with pytest.raises(UserError, match="classes.txt"):
+    with pytest.raises(UserError, match=r"classes\.txt"):
         fingerprint(folder)
 
 

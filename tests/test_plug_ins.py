@@ -71,10 +71,8 @@ def test_a_method_of_scores_gets_a_whole_run_and_an_edit_is_noticed(plug_in, own
     assert first["zsl"]["top1"] > 90
     np.save(tmp_path / "x.npy", FEATURES[IS_UNSEEN])
     output = tmp_path / "out.csv"
-    predict.main(
-        [f"--run_dir={folder}", f"--features={tmp_path}/x.npy", f"--output={output}"]
-        + ["--among=unseen"]
-    )
+    files = (f"--run_dir={folder}", f"--features={tmp_path}/x.npy", f"--output={output}")
+    predict.main([*files, "--among=unseen"])
     right = [
         row["class"].lstrip("'") == NAMES[label]
         for row, label in zip(read_csv(output), LABELS[IS_UNSEEN], strict=True)
@@ -111,7 +109,7 @@ def test_an_entry_point_names_a_method(plug_in, tmp_path):
     (metadata / "METADATA").write_text("Name: ridge\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text("[zsl_tf.methods]\nridge = my_ridge\n")
     assert presets.resolve("ridge", ["--ridge=3"]).fit.ridge == 3
-    with pytest.raises(UserError, match="one of auto, .*ridge, or the import path"):
+    with pytest.raises(UserError, match=r"one of auto, .*ridge, or the import path"):
         presets.resolve("rigde", [])
     with pytest.raises(UserError, match="no function `fit`"):
         presets.resolve("json", [])
@@ -121,9 +119,9 @@ def test_zsl_sweeps_a_plug_in_beside_the_users_own_common_and_flags(plug_in, own
     for name in ("common", "flags"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     script = Path(sys.executable).with_name("zsl")
+    sweep = ("sweep", "--method=my_ridge", "--vary=ridge=0.01,1000", "--nokeep_best")
     done = subprocess.run(
-        [script, "sweep", "--method=my_ridge", "--vary=ridge=0.01,1000", "--nokeep_best"]
-        + ["--", f"--dataset={own}"],
+        [script, *sweep, "--", f"--dataset={own}"],
         cwd=tmp_path,
         env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
         capture_output=True,
