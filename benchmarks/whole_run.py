@@ -1,6 +1,7 @@
 """Time a real command from start to exit, and find its peak of private memory. Linux only.
 
 python -m benchmarks.whole_run [--beside=OTHER_CHECKOUT] -- baae_tf.main --dataset=AWA2
+python -m benchmarks.whole_run --method=baae [--rows=N --classes=N] [-- RUN_FLAGS]
 It runs in an empty folder, so give paths in full.
 """
 
@@ -18,6 +19,7 @@ from pathlib import Path
 import psutil
 from tabulate import tabulate
 
+from benchmarks import simulated
 from common.command_line import parse_command, run_command
 from common.errors import UserError
 from common.settings import Group, setting
@@ -31,6 +33,15 @@ class BenchmarkSettings(Group):
 
     beside: str = setting("", "a checkout of another commit, to run in turn with this one")
     rounds: int = setting(1, "runs of each; the median is shown", at_least=1)
+    method: str = setting("baae", "what runs if no module follows --", ("baae", "afrnet"))
+    rows: int = setting(0, "simulate this many rows; 0 leaves the data to the flags", at_least=0)
+    classes: int = setting(50, "simulated classes, a tenth of them unseen", at_least=10)
+
+
+def simulate(folder: Path, rows: int, classes: int) -> None:
+    unseen, unseen_rows = classes // 10, rows // 10
+    shape = simulated.Shape(str(folder), rows - unseen_rows, classes - unseen, unseen_rows, unseen)
+    simulated.simulate(folder, shape)
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -69,10 +80,15 @@ def measure(checkout: Path, command: list[str]) -> dict[str, float]:
 def main(arguments: list[str]) -> None:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     settings = parse_command(__doc__, BenchmarkSettings, arguments[:cut])
-    if not (command := arguments[cut + 1 :]):
-        raise UserError("give a module and its flags after --")
+    command = arguments[cut + 1 :]
+    if not command or command[0].startswith("-"):
+        command = [f"{settings.method}_tf.main", *command]
     checkouts = [ROOT, *[Path(settings.beside).resolve()] * bool(settings.beside)]
-    rounds = [[measure(each, command) for each in checkouts] for _ in range(settings.rounds)]
+    with tempfile.TemporaryDirectory() as data:
+        if settings.rows:
+            simulate(Path(data), settings.rows, settings.classes)
+            command.append(f"--dataset={data}")
+        rounds = [[measure(each, command) for each in checkouts] for _ in range(settings.rounds)]
     sides = list(zip(*rounds, strict=True))
     rows = [
         [name, *(statistics.median(run.get(name, 0) for run in side) for side in sides)]
