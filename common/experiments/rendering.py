@@ -149,7 +149,7 @@ def _latex(names: list[str], rows: Sequence[Row], decimals: int, caption: str) -
     def heading(name: str) -> str:
         text = latex(title_of(name))
         if name in scores and " " in text:
-            # On two lines, or ten scores would not fit a page.
+            # On two lines, so that a heading is little wider than its numbers.
             text = r"\shortstack[r]{{{} \\ {}}}".format(*text.rsplit(" ", 1))
         return rf"\multicolumn{{2}}{{c}}{{{text}}}" if name in spread else text
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from common.errors import UserError, one_line
 from common.files import atomic, read_json, write_json
-from common.training.saved_models import load_model, save_model
+from common.training.saved_models import load_model, save_checkpoint
 
 TIME_SHARE = 0.025
 ASSUMED_BYTES_PER_SECOND = 2e8
@@ -61,7 +61,7 @@ class Stage:
     def finish(self, record: Mapping[str, object], **models: keras.Model | None) -> None:
         for name, model in models.items():
             if model is not None:
-                save_model(model, self._path(f"-{name}.keras"))
+                save_checkpoint(model, self._path(f"-{name}.keras"))
         write_json(self._path(".json"), record)
         self._path(".npz").unlink(missing_ok=True)
 

@@ -40,6 +40,12 @@ def save_model(model: keras.Model, path: Path) -> None:
         shutil.move(_portable_copy(partial, scratch), partial)
 
 
+def save_checkpoint(model: keras.Model, path: Path) -> None:
+    """For `load_model` alone, which needs no portable file."""
+    with atomic(path) as partial:
+        model.save(partial)
+
+
 def load_model(path: Path) -> keras.Model:
     try:
         with tempfile.TemporaryDirectory() as scratch:
