@@ -10,7 +10,7 @@ from common.training.networks import Perceptron, agrees_with, product
 from common.training.optimizers import Updater
 from common.training.step import current_step, row_count
 
-WIDE_SEMANTICS = 0.4
+WIDE_SEMANTICS = 0.25
 
 
 class CriticBatch(NamedTuple):
@@ -97,12 +97,13 @@ def has_closed_form(critic: keras.Model) -> bool:
 def closed_form_gradient(
     critic: Perceptron, batch: CriticBatch, penalty_weight: float
 ) -> CriticGradient:
-    """The same values from four matrix products, for D(x) = relu(x W + b) v + c.
+    """The same values from three matrix products, for D(x) = relu(x W + b) v + c.
 
     The hidden layer is linear before its ReLU, so the mixed rows need no pass of their
     own. With s the ReLU's slopes, grad D = (s * v) W^T, and s has no derivative. So the
     real rows, the fake rows and the penalty each add an outer product to W's gradient,
-    and one product sums all three.
+    and one product sums all three. A unit's W and b matter only times its v, so v's
+    gradient follows from theirs.
     """
     real, fake, semantics, mix = batch
     rows, width = row_count(real), real.shape[1]
@@ -137,14 +138,15 @@ def closed_form_gradient(
     pull = tf.pad(pull, [[0, 0], [0, inputs.shape[1] - width]])
 
     # Scaled before they are joined: XLA does not vectorise arithmetic on a concatenation.
-    to_real, to_fake = -share * slopes(of_real) * output, share * slopes(of_fake) * output
-    upstream = tf.concat([to_real, to_fake, mixed_slopes * output], 0)
-    kernel_gradient = product(tf.concat([inputs, pull], 0), upstream, precision, transpose_a=True)
+    to_real, to_fake = -share * slopes(of_real), share * slopes(of_fake)
+    upstream = tf.concat([to_real, to_fake, mixed_slopes], 0)
+    # Both lack the factor v.
+    of_bias = tf.reduce_sum(to_real + to_fake, axis=0)
+    of_kernel = product(tf.concat([inputs, pull], 0), upstream, precision, transpose_a=True)
     if apart:
         rest = product(semantics, to_real + to_fake, precision, transpose_a=True)
-        kernel_gradient = tf.concat([kernel_gradient, rest], 0)
-    bias_gradient = tf.reduce_sum(to_real + to_fake, axis=0)
-    pulled_activations = tf.reduce_sum(mixed_slopes * product(pull, kernel, precision), axis=0)
-    output_gradient = (activation_gap + pulled_activations)[:, None]
+        of_kernel = tf.concat([of_kernel, rest], 0)
+    of_output = tf.reduce_sum(of_kernel * critic.first.kernel, axis=0) + of_bias * critic.first.bias
+    gradients = [of_kernel * output, of_bias * output[0], of_output[:, None]]
     # c cancels between the real and the fake rows.
-    return CriticGradient(loss, penalty, [kernel_gradient, bias_gradient, output_gradient, None])
+    return CriticGradient(loss, penalty, [*gradients, None])
