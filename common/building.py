@@ -24,6 +24,7 @@ SHAPING = (
     "attribute_scaling", "attribute_power", "semantic_spectrum", "text_columns", "text_weight",
     "rotate_semantics",
 )  # fmt: skip
+OF_THE_LOOP = ("epochs", "max_epoch_updates", "probe")
 
 
 def compiled_gan(
@@ -38,7 +39,7 @@ def compiled_gan(
     if unknown := given.keys() - settings.values().keys():
         raise UserError(f"build_model has no setting {min(unknown)!r}")
     settings = presets.resolve(method, ["--dataset=.", *presets.as_flags(dict(given))])
-    own = {field.name for field in dataclasses.fields(settings.fit)} - {"epochs", "probe", *unused}
+    own = {field.name for field in dataclasses.fields(settings.fit)} - {*OF_THE_LOOP, *unused}
     if idle := given.keys() - (own - FitSettings.__dataclass_fields__.keys()) - set(SHAPING):
         message = f"{', '.join(sorted(idle))}: only the commands and the estimators use this"
         warnings.warn(message, stacklevel=3)

@@ -246,6 +246,10 @@ class GanSettings(FitSettings):
         "centroid", "the classifier that scores each epoch of validation", ("centroid", "softmax"),
         used_if=_validated,
     )  # fmt: skip
+    max_epoch_updates: int = setting(
+        0, "end an epoch after this many updates, so large data is probed sooner; 0 never does",
+        used_if=lambda values: _trains_gan(values) and values["max_epoch_updates"], at_least=0,
+    )  # fmt: skip
 
     @property
     def rectified_output(self) -> bool:
@@ -300,6 +304,10 @@ class ScoringSettings(Group):
         10, "draws of those examples to average", used_if=lambda values: values["shots"], at_least=1
     )
     transductive: bool = setting(False, "also score after adapting to the unlabelled test rows")
+    max_averaged_rows: int | None = setting(
+        None, "centroid and dot hold no rows, and have this bound; auto is --max_synthesized_rows",
+        used_if=lambda values: values["classifier"] in ("centroid", "dot"), at_least=1,
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.metrics import recall_score
 
+from common import presets
 from common.data.dataset import Examples, TrainingSet
 from common.evaluation import sample_counts
 from common.evaluation.calibration import Contest, best_offset
@@ -84,3 +85,10 @@ def test_sample_counts_follow_the_real_rows_and_are_bounded():
     assert sample_counts.candidates(settings, train) == [20, 60, 100]
     assert sample_counts.candidates(ScoringSettings(samples_per_class=7), train) == [7]
     assert sample_counts.climb([1, 2, 3, 4], {1: 5, 2: 6, 3: 4}.__getitem__) == 2
+
+
+@pytest.mark.parametrize(("classifier", "count"), [("centroid", 94), ("softmax", 8)])
+def test_imagenets_classes_get_whole_pairs_and_more_where_only_means_are_kept(classifier, count):
+    train = TrainingSet(np.zeros((2, 1)), np.arange(2), np.zeros((21_000, 1)))
+    settings = presets.resolve("afrnet", ["--preset=tuned", f"--classifier={classifier}"]).scoring
+    assert sample_counts.candidates(settings, train) == [count]

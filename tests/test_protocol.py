@@ -38,6 +38,13 @@ def test_one_test_sets_features_change_nothing_but_its_own_scores(xlsa, tmp_path
         assert len(histories) == 1
 
 
+@pytest.mark.parametrize(("most", "updates"), [(2, 2), (4, 3)])
+def test_an_epoch_ends_at_a_whole_pass_or_its_bound(xlsa, tmp_path, most, updates):
+    flags = (*TINY, f"--dataset={xlsa}", "--novalidate", "--batch_size=50", "--noexport")
+    results = run_here("baae", tmp_path / "run", *flags, f"--max_epoch_updates={most}")
+    assert results["training"]["updates"] == 2 * updates
+
+
 def test_without_validation_one_fit_runs_for_the_given_epochs(xlsa, tmp_path):
     flags = (*TINY, f"--dataset={xlsa}", "--novalidate", "--batch_size=50", "--classifier=svm")
     first, second = (run_here("baae", tmp_path / seed, *flags, f"--seed={seed}") for seed in "01")

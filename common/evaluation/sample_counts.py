@@ -25,9 +25,16 @@ def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
         )
     elif settings.paired_noise and settings.classifier in ("softmax", "svm"):
         counts = PAIRED_LINEAR_COUNTS
-    classes = len(train.unseen if real_seen else train.semantics)
-    most = max(settings.max_synthesized_rows // classes, 1)
+    most = most_for_each(len(train.unseen if real_seen else train.semantics), settings)
     return sorted({min(count, most) for count in counts})
+
+
+def most_for_each(classes: int, settings: ScoringSettings) -> int:
+    """A class's share of the bound on all rows."""
+    averaged = settings.classifier in ("centroid", "dot") and settings.max_averaged_rows
+    most = max((averaged or settings.max_synthesized_rows) // classes, 1)
+    # Even, or one row would have no opposite.
+    return most - most % 2 if settings.paired_noise and most > 1 else most
 
 
 def default(settings: ScoringSettings, train: TrainingSet) -> int:

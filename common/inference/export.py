@@ -19,6 +19,7 @@ from common.evaluation.predictor import (
     predictor_of_scores,
     score_blocks,
 )
+from common.evaluation.sample_counts import most_for_each
 from common.evaluation.synthesis import lazily, prototypes_of, stand_ins
 from common.features.steps import Affine
 from common.files import file_digest
@@ -144,7 +145,7 @@ class Export:
 
         seen = np.flatnonzero(~np.isin(old, self.classes("unseen")))
         unseen = np.setdiff1d(np.arange(len(everything)), seen)
-        most = max(self.scoring.max_synthesized_rows // len(everything), 1)
+        most = most_for_each(len(everything), self.scoring)
         count = min(self.scoring.samples_per_class or 1, most)
         # An offset that was chosen against real seen rows does not fit synthesized ones.
         offset = self.scoring.seen_offset if self.scoring.seen_features == "synthesized" else None

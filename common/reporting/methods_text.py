@@ -43,7 +43,7 @@ def used_settings(settings: RunSettings, results: Results) -> dict[str, Setting]
     if isinstance(fit, GanSettings) and not results.get("training", {}).get("updates"):
         unused |= GanSettings.__dataclass_fields__.keys() - FitSettings.__dataclass_fields__.keys()
     if settings.scoring.samples_per_class:
-        unused.add("max_synthesized_rows")
+        unused |= {"max_synthesized_rows", "max_averaged_rows"}
     known = values | {"reads": reads(settings.data, results)}
     return {
         field.name: values[field.name]

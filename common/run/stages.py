@@ -186,6 +186,7 @@ class Stages:
             settings.protocol.patience,
             epoch_writer(self._logs / stage.name) if self._logs else None,
             deadline,
+            options.max_epoch_updates,
         )
         examples = Examples(fit.transform.view(train.features), train.labels)
         record = Loop(gan, examples, schedule, stage, seed).run()

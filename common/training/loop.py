@@ -31,6 +31,8 @@ class Schedule:
     on_epoch: Callable[[int, dict[str, float]], None] | None = None
     # On the clock of time.monotonic.
     deadline: float = math.inf
+    # 0 lets an epoch be a whole pass.
+    max_epoch_updates: int = 0
 
 
 @dataclass
@@ -50,7 +52,8 @@ class Loop:
         self, gan: Gan, examples: Examples, schedule: Schedule, stage: Stage, seed: Seed
     ) -> None:
         self._gan, self._schedule, self._stage = gan, schedule, stage
-        self._epoch_updates = math.ceil(len(examples.labels) / schedule.batch_size)
+        whole_pass = math.ceil(len(examples.labels) / schedule.batch_size)
+        self._epoch_updates = min(whole_pass, schedule.max_epoch_updates or whole_pass)
         data = (examples.features, examples.labels)
         self._stepper = stepper_for(gan, data, schedule.batch_size, seed, schedule.jit_compile)
         self._progress = Progress([])
