@@ -16,6 +16,8 @@ from afrnet_tf import AFRNetClassifier
 from baae_tf import BAAEClassifier
 from common import AutoClassifier, moved, predict, presets, zsl
 from common.errors import UserError
+from common.experiments.processes import Job
+from common.experiments.ray_cluster import _sources, run_job
 from common.methods import source
 from tests.helpers import ROOT, TINY, read_csv, run_here
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES
@@ -61,6 +63,15 @@ def forget():
     """As a new process would."""
     sys.modules.pop("my_ridge", None)
     source.fingerprint.cache_clear()
+
+
+def test_a_ray_job_carries_the_method_to_a_node_that_lacks_it(plug_in, own):
+    flags = presets.as_flags(presets.resolve("my_ridge", [f"--dataset={own}"]).values())
+    job, sources = Job("job", "search", "my_ridge", {"run": flags}), _sources("my_ridge")
+    plug_in.unlink()
+    reports, files = run_job(job, 1, sources)
+    assert reports == [("run", None)]
+    assert json.loads(files["run/results.json"])["method"] == "my_ridge"
 
 
 def test_a_method_of_scores_gets_a_whole_run_and_an_edit_is_noticed(plug_in, own, tmp_path, capsys):
