@@ -46,6 +46,7 @@ AFTER_SEARCH = (
     *(GanSettings.__dataclass_fields__.keys() - FitSettings.__dataclass_fields__.keys()),
     "seed",
     "patience",
+    "min_gain",
     "paired_noise",
 )
 # Every flags.cfg since the first release has all of these, and nobody types them all.

@@ -159,6 +159,11 @@ class ProtocolSettings(Group):
         used_if=_validated,
         at_least=0,
     )
+    min_gain: float = setting(
+        0.0, "an epoch is the best so far only if it gains more points than this",
+        used_if=lambda values: _validated(values) and _trains_gan(values) and values["min_gain"],
+        at_least=0,
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -28,3 +28,4 @@ class AutoSettings(FitSettings):
     critic_hidden_size: int | None = setting(None, "every critic's hidden units", at_least=1)
     noise_size: int | None = setting(None, "every generator's noise inputs", at_least=1)
     init_stddev: float | None = setting(None, "of every GAN's initial weights", above=0)
+    max_epoch_updates: int | None = setting(None, "every GAN's bound on an epoch", at_least=0)

@@ -187,6 +187,7 @@ class Stages:
             epoch_writer(self._logs / stage.name) if self._logs else None,
             deadline,
             options.max_epoch_updates,
+            settings.protocol.min_gain,
         )
         examples = Examples(fit.transform.view(train.features), train.labels)
         record = Loop(gan, examples, schedule, stage, seed).run()

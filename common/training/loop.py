@@ -33,6 +33,7 @@ class Schedule:
     deadline: float = math.inf
     # 0 lets an epoch be a whole pass.
     max_epoch_updates: int = 0
+    min_gain: float = 0.0
 
 
 @dataclass
@@ -131,8 +132,8 @@ class Loop:
         progress.loss_sums = [0.0] * len(row)
         if self._schedule.probe:
             row["probe"] = self._schedule.probe()
-            best = progress.best_epoch
-            if not best or row["probe"] > progress.history[best - 1]["probe"]:
+            best, min_gain = progress.best_epoch, self._schedule.min_gain
+            if not best or row["probe"] > progress.history[best - 1]["probe"] + min_gain:
                 progress.best_epoch = len(progress.history)
                 self._best_weights = self._gan.released.get_weights()
         if self._schedule.on_epoch:
