@@ -116,7 +116,7 @@ def step_flops(method: str, model: Any) -> int:
     else:
         steps, generator = model.settings.critic_steps, model.generator
         passes = [(generator.first, steps + 2), (generator.last, steps + 3)]
-        passes += [(model.critic.first, 7 * steps + 2)]
+        passes += [(model.critic.first, 6 * steps + 2)]
     return 2 * model.settings.batch_size * sum(size(layer) * count for layer, count in passes)
 
 
