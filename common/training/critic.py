@@ -108,13 +108,14 @@ def closed_form_gradient(
     real, fake, semantics, mix = batch
     rows, width = row_count(real), real.shape[1]
     precision, share = critic.precision, 1 / tf.cast(rows, tf.float32)
-    kernel = tf.cast(critic.first.kernel.value, precision)
-    output = tf.transpose(critic.last.kernel.value)
+    # Each is read once: without XLA, a later read can race with the variable's own update.
+    weights, bias = (tf.convert_to_tensor(each) for each in critic.first.weights)
+    kernel, output = tf.cast(weights, precision), tf.transpose(critic.last.kernel.value)
 
     def slopes(hidden: tf.Tensor) -> tf.Tensor:
         return tf.where(hidden > 0, 1.0, float(critic.layers[1].negative_slope))
 
-    inputs, conditions = tf.concat([real, fake], 0), critic.first.bias
+    inputs, conditions = tf.concat([real, fake], 0), bias
     # The real and the fake rows share their semantics. Using that costs a copy of the kernel.
     apart = semantics.shape[1] > WIDE_SEMANTICS * width
     if apart:
@@ -146,7 +147,7 @@ def closed_form_gradient(
     if apart:
         rest = product(semantics, to_real + to_fake, precision, transpose_a=True)
         of_kernel = tf.concat([of_kernel, rest], 0)
-    of_output = tf.reduce_sum(of_kernel * critic.first.kernel, axis=0) + of_bias * critic.first.bias
+    of_output = tf.reduce_sum(of_kernel * weights, axis=0) + of_bias * bias
     gradients = [of_kernel * output, of_bias * output[0], of_output[:, None]]
     # c cancels between the real and the fake rows.
     return CriticGradient(loss, penalty, [*gradients, None])
