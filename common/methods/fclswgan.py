@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from common.command_line import FLAG_FOLDER
 from common.data.dataset import Examples, TrainingSet
 from common.evaluation.classifiers import fit_linear
 from common.features.semantics import fit_semantic_transform
@@ -22,7 +21,7 @@ PRESETS = {
         --batch_size=64 --critic_steps=5 --beta1=0.5 --beta2=0.999 --epochs=20 --patience=3
         --classifier=softmax --seen_features=real""",
     "tuned": [
-        f"--flagfile={FLAG_FOLDER / 'presets' / 'tuned_generator.cfg'}",
+        "--flagfile=flags/presets/tuned_generator.cfg",
         *("--hidden_size=512", "--critic_hidden_size=512", "--noise_size=128"),
         *("--learning_rate=0.001", "--weight_averaging=0.99", "--epochs=30", "--patience=5"),
     ],
