@@ -5,6 +5,7 @@ import tensorflow as tf
 from afrnet_tf.config import Settings
 from afrnet_tf.model import AFRNet
 from common.randomness import Seed
+from common.training.critic import CriticBatch, closed_form_gradient
 from tests import reference
 from tests.reference import forward, weights_of
 
@@ -60,6 +61,17 @@ def test_losses_and_gradients_match_equation_4(form, slope):
     for gradient, array in zip(generator_calls[0], generator, strict=True):
         expected = reference.derivative(lambda: terms(last)["generator"], array)
         np.testing.assert_allclose(gradient, expected, atol=1e-4)
+
+
+def test_closed_form_reads_each_weight_once():
+    """Without XLA, a second read can race with the weight's own update."""
+    critic, mix = build().critic, np.full((12, 1), 0.5, np.float32)
+    batch = CriticBatch(*map(tf.constant, (REAL, PROTOTYPES[LABELS], SEMANTICS[LABELS], mix)))
+    graph = (
+        tf.function(lambda: closed_form_gradient(critic, batch, 10.0)).get_concrete_function().graph
+    )
+    reads = [op.inputs[0].name for op in graph.get_operations() if op.type == "ReadVariableOp"]
+    assert len(reads) == len(set(reads)) == 3
 
 
 @pytest.mark.parametrize(("active", "idle"), [("critic", "generator"), ("generator", "critic")])
