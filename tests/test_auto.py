@@ -101,4 +101,8 @@ def test_mapped_and_streamed_rows_give_the_same_scores(method, own, tmp_path, mo
     assert mapped["choices"].pop("seen_offset") == pytest.approx(
         held["choices"].pop("seen_offset"), abs=0.01
     )
+    # A distance shows the rounding of float32 sums, which an accuracy does not.
+    assert mapped["validation"].pop("realism", {}) == pytest.approx(
+        held["validation"].pop("realism", {}), rel=1e-5
+    )
     assert scores(mapped) == scores(held)
