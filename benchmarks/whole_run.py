@@ -13,15 +13,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 from tabulate import tabulate
 
 from benchmarks import simulated
 from common.command_line import parse_command, run_command
 from common.errors import UserError
+from common.files import write_csv
 from common.settings import Group, setting
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +45,12 @@ def simulate(folder: Path, rows: int, classes: int) -> None:
     unseen, unseen_rows = classes // 10, rows // 10
     shape = simulated.Shape(str(folder), rows - unseen_rows, classes - unseen, unseen_rows, unseen)
     simulated.simulate(folder, shape)
+    # Version 0.1 reads class vectors from this file alone.
+    semantics = np.load(folder / "attributes.npy")
+    (folder / "attributes.npy").unlink()
+    header = ["class", *(f"a{number}" for number in range(shape.attributes))]
+    table = [[f"c{number}", *vector.tolist()] for number, vector in enumerate(semantics)]
+    write_csv(folder / "attributes.csv", [header, *table])
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -77,6 +86,12 @@ def measure(checkout: Path, command: list[str]) -> dict[str, float]:
     return found | stored[0].get("zsl", {}) | {f"seconds: {n}": s for n, s in stages.items()}
 
 
+def median_of(name: str, runs: Sequence[dict[str, float]]) -> float | None:
+    """None for a figure that these runs do not report."""
+    figures = [run[name] for run in runs if name in run]
+    return statistics.median(figures) if figures else None
+
+
 def main(arguments: list[str]) -> None:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     settings = parse_command(__doc__, BenchmarkSettings, arguments[:cut])
@@ -91,7 +106,7 @@ def main(arguments: list[str]) -> None:
         rounds = [[measure(each, command) for each in checkouts] for _ in range(settings.rounds)]
     sides = list(zip(*rounds, strict=True))
     rows = [
-        [name, *(statistics.median(run.get(name, 0) for run in side) for side in sides)]
+        [name, *(median_of(name, side) for side in sides)]
         for name in dict.fromkeys(name for run in rounds[0] for name in run)
     ]
     print(tabulate(rows, ["", "this", "beside"][: 1 + len(sides)], "github", floatfmt=".2f"))
