@@ -1,5 +1,8 @@
 """The batches that a compiled call feeds to its steps."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -21,3 +24,24 @@ def test_each_step_gets_its_own_rows_and_their_labels(streamed):
     np.testing.assert_array_equal(sums[:, 0], 3 * sums[:, 1])
     assert sums[:, 1].sum() == 2499 * 2500 / 2
     assert stepper.compiled.experimental_get_tracing_count() == 1
+
+
+def test_a_dropped_stepper_frees_its_rows_without_the_garbage_collector():
+    features, labels = np.ones((8, 2), np.float32), np.zeros(8, np.int64)
+    stepper = Stepper(
+        lambda batch: {"x": tf.reduce_sum(batch[0])},
+        None,
+        (features, labels),
+        4,
+        Seed(0),
+        jit_compile=False,
+        streamed=True,
+    )
+    assert stepper.run(0, 1).tolist() == [[8]]
+    rows = weakref.ref(features)
+    gc.disable()
+    try:
+        del stepper, features
+        assert rows() is None
+    finally:
+        gc.enable()

@@ -5,6 +5,7 @@ It watches its parent, so it cannot outlive it.
 """
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -60,6 +61,8 @@ def main() -> None:
             traceback.print_exc()
             failure = f"{type(error).__name__}: {one_line(error)[:300]}"
         print(json.dumps([name, failure]), file=reports, flush=True)
+        # Keras models are reference cycles, and a nearest-neighbour one holds every training row.
+        gc.collect()
 
 
 if __name__ == "__main__":

@@ -112,7 +112,9 @@ class Rbf:
 
 def nearness_to(points: np.ndarray) -> Affine:
     """|row|^2 - |row - point|^2 for each point, which is affine in the row."""
-    return Affine(2 * points.T, -np.einsum("ij,ij->i", points, points))
+    # In a layer's own order, which saves a copy where the points are all the training rows.
+    doubled = np.multiply(2, points.T, order="C")
+    return Affine(doubled, -np.einsum("ij,ij->i", points, points))
 
 
 class Chain:

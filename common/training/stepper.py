@@ -1,6 +1,7 @@
 """Many training steps in one compiled call."""
 
 import math
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -44,6 +45,8 @@ class Stepper:
         streamed: bool = False,
     ) -> None:
         self.loss_names = loss_names or ()
+        # A cycle through `steps` would keep the data until the next full garbage collection.
+        owner = weakref.proxy(self)
         self._features = data[0] if streamed else _on_device(data[0])
         self._labels = data[1].astype(np.int64) if streamed else tf.constant(data[1], tf.int64)
         self._streamed = streamed
@@ -59,8 +62,8 @@ class Stepper:
             def body(index: tf.Tensor, log: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 batch = tf.gather(rows, index)
                 losses = step((tf.gather(features, batch), tf.gather(labels, batch)))
-                self.loss_names = self.loss_names or tuple(losses)
-                row = as_row({name: losses[name] for name in self.loss_names})
+                owner.loss_names = owner.loss_names or tuple(losses)
+                row = as_row({name: losses[name] for name in owner.loss_names})
                 return index + 1, tf.where(tf.range(most)[:, None] == index, row, log)
 
             start = (tf.constant(0), tf.zeros((most, MAX_LOSSES)))
