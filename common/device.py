@@ -101,11 +101,6 @@ def working_on(device: str | None = None) -> Iterator[None]:
         config.set_image_data_format(layout)
 
 
-def uses_xla(runtime: RuntimeSettings, precision: str = "float32", device: str = "") -> bool:
-    """Unless it is turned off, whatever the precision and the device."""
-    return runtime.jit_compile is not False
-
-
 def thread_count() -> int:
     import psutil
 

@@ -27,7 +27,7 @@ import keras, numpy as np, tensorflow as tf
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 import afrnet_tf, baae_tf
 from common import device
-from common.training.step import Step, within
+from common.training.step import StepContext, within
 from tests.helpers import SMALL_GAN, TINY, run_here
 from tests.samples import FEATURES, LABELS, SEMANTICS
 

@@ -179,9 +179,3 @@ def dataset_rows(points: list[Point]) -> list[Row]:
         rows[-1] |= {name.replace("_", " "): cast(int, count) for name, count in counts.items()}
         rows[-1]["official"] = spell(published.is_official(data, counts))
     return rows
-
-
-def count_datasets(points: list[Point]) -> tuple[str, bool]:
-    """Their table, and whether it is complete."""
-    rows = dataset_rows(points)
-    return tables.render(rows, "markdown"), all(row["images"] != NO_DATA for row in rows)

@@ -52,12 +52,6 @@ def _parse(
     return presets.resolve(method, arguments, Output, *others), output
 
 
-def parse(method: str, arguments: list[str], usage: str) -> tuple[RunSettings, str]:
-    """A run's settings and its --output_dir."""
-    settings, output = _parse(method, arguments, usage)
-    return settings, output.output_dir
-
-
 def main(method: str, usage: str, arguments: list[str], *others: type[Group]) -> None:
     """Flags of the groups `others` are the caller's."""
     start = time.perf_counter()

@@ -181,7 +181,7 @@ class Stages:
         schedule = Schedule(
             options.epochs,
             options.batch_size,
-            device.uses_xla(settings.runtime),
+            settings.runtime.jit_compile is not False,
             probe,
             settings.protocol.patience,
             epoch_writer(self._logs / stage.name) if self._logs else None,

@@ -16,7 +16,7 @@ from common.training.adam import FusedAdam
 from common.training.keras_interface import KerasInterface
 from common.training.networks import Perceptron, checked_network, copy_of, in_stock_layers
 from common.training.optimizers import OptimizerGroup, Trained, Updater
-from common.training.step import Step, current_step, row_count, within
+from common.training.step import StepContext, current_step, row_count, within
 
 Losses = dict[str, tf.Tensor]
 
@@ -92,7 +92,7 @@ class Gan(KerasInterface):
         return self._average if self._shared.weight_averaging else self._generating.stock
 
     def publish(self) -> None:
-        """Does nothing, because `released` is always up to date."""
+        """For programs of version 0.1. It does nothing, because `released` is always current."""
 
     # Stepping
 
@@ -117,7 +117,7 @@ class Gan(KerasInterface):
             tf.random.stateless_uniform((rows, mixes), mix_seed, alg="philox"),
         )
 
-    def take_step(self, data: tuple[tf.Tensor, tf.Tensor], step: Step) -> Losses:
+    def take_step(self, data: tuple[tf.Tensor, tf.Tensor], step: StepContext) -> Losses:
         """`train_step` as every loop runs it."""
         self._check_networks()
         # Files do not hold Dropout's seeds, so they too follow from the step.
@@ -168,7 +168,7 @@ class Gan(KerasInterface):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         rows = self.batches_per_step
         data = (tf.zeros((rows, self.feature_width())), tf.zeros(rows, tf.int64))
-        return tuple(self.take_step(data, Step(training=False)))
+        return tuple(self.take_step(data, StepContext(training=False)))
 
     @property
     def state(self) -> list[tf.Variable]:

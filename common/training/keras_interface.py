@@ -16,7 +16,7 @@ from common.training import configs
 from common.training.adam import FusedAdam
 from common.training.loss_means import LossMeans
 from common.training.optimizers import OptimizerGroup, Updater, clone
-from common.training.step import Step, row_count
+from common.training.step import StepContext, row_count
 
 Schedule = keras.optimizers.schedules.LearningRateSchedule
 
@@ -43,7 +43,9 @@ class KerasInterface(keras.Model):
         self._means = LossMeans()
         self.steps = self.add_weight((), "zeros", "int64", trainable=False, name="steps")
 
-    def take_step(self, data: tuple[tf.Tensor, tf.Tensor], step: Step) -> dict[str, tf.Tensor]:
+    def take_step(
+        self, data: tuple[tf.Tensor, tf.Tensor], step: StepContext
+    ) -> dict[str, tf.Tensor]:
         raise NotImplementedError
 
     def feature_width(self) -> int:
@@ -141,7 +143,7 @@ class KerasInterface(keras.Model):
         tf.debugging.Assert(known, [f"class indices go from 0 to {self._classes - 1}"])
         return labels
 
-    def replica_step(self, data: Any, step: Step) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    def replica_step(self, data: Any, step: StepContext) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """A step on any number of rows, even none: its losses, and that number."""
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise UserError("a batch must be (features, class indices), without weights")
@@ -158,7 +160,7 @@ class KerasInterface(keras.Model):
             step.share = weight / tf.distribute.get_replica_context().all_reduce("sum", weight)
         return self.take_step((features, labels), step), weight
 
-    def _logged_step(self, data: Any, step: Step) -> dict[str, tf.Tensor]:
+    def _logged_step(self, data: Any, step: StepContext) -> dict[str, tf.Tensor]:
         losses, rows = self.replica_step(data, step)
         loss = next(iter(losses.values())) if step.objective is None else step.objective
         self._means.update_state({"loss": loss} | losses, rows)
@@ -168,7 +170,7 @@ class KerasInterface(keras.Model):
         """Keras compiles `train_step`. For that moment it is the step that keeps the means."""
 
         def logged(data: Any) -> dict[str, tf.Tensor]:
-            return self._logged_step(data, Step(under_xla=bool(self.jit_compile)))
+            return self._logged_step(data, StepContext(under_xla=bool(self.jit_compile)))
 
         own = vars(self).get("train_step")
         self.__dict__["train_step"] = logged
@@ -181,7 +183,7 @@ class KerasInterface(keras.Model):
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         """`train_step` with its updates switched off, so the two cannot drift apart."""
-        return self._logged_step(data, Step(training=False))
+        return self._logged_step(data, StepContext(training=False))
 
     @property
     def metrics(self) -> list[keras.Metric]:

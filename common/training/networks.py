@@ -129,6 +129,7 @@ class Perceptron(keras.Sequential):
         return rows
 
     def stock_copy(self) -> keras.Model:
+        """For programs of version 0.1, which made `Gan.released` with it."""
         return copy_of(in_stock_layers(self))
 
 

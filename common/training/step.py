@@ -9,7 +9,7 @@ import tensorflow as tf
 
 
 @dataclass
-class Step:
+class StepContext:
     """`share` is this replica's part of the batch, where there are several replicas."""
 
     training: bool = True
@@ -21,16 +21,16 @@ class Step:
 
 
 # Each replica traces in a thread of its own, and so has its own value.
-_CURRENT: ContextVar[Step | None] = ContextVar("step", default=None)
+_CURRENT: ContextVar[StepContext | None] = ContextVar("step", default=None)
 
 
-def current_step() -> Step:
+def current_step() -> StepContext:
     """Outside any step, as when `train_step` is called by hand, a plain training one."""
-    return _CURRENT.get() or Step()
+    return _CURRENT.get() or StepContext()
 
 
 @contextmanager
-def within(step: Step) -> Iterator[Step]:
+def within(step: StepContext) -> Iterator[StepContext]:
     token = _CURRENT.set(step)
     try:
         yield step

@@ -11,12 +11,12 @@ from common.data.dataset import blocks
 from common.randomness import Seed, batch_rows
 from common.training.gan import Gan
 from common.training.loss_means import MAX_LOSSES, as_row
-from common.training.step import Step as StepContext
+from common.training.step import StepContext
 
 MAX_STEPS_PER_CALL = 128
 STREAMED_BYTES_PER_CALL, HELD_ON_DEVICE_BYTES = 2**24, 2**29
 
-Step = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
+TakeStep = Callable[[tuple[tf.Tensor, tf.Tensor]], dict[str, tf.Tensor]]
 
 
 def _on_device(rows: np.ndarray) -> tf.Tensor:
@@ -36,7 +36,7 @@ class Stepper:
 
     def __init__(
         self,
-        step: Step,
+        step: TakeStep,
         loss_names: tuple[str, ...] | None,
         data: tuple[np.ndarray, np.ndarray],
         rows_per_step: int,
@@ -107,13 +107,14 @@ class ReplicaStepper:
     def __init__(
         self, gan: Gan, data: tuple[np.ndarray, np.ndarray], batch_size: int, seed: Seed
     ) -> None:
-        self.loss_names: tuple[str, ...] = ()
+        # Filled while the step is traced. The step must not hold `self`, or neither is freed.
+        self._names = names = list[str]()
         self._gan, self._data, self._batch_size, self._seed = gan, data, batch_size, seed
         strategy = gan.distribute_strategy
 
         def on_replica(batch: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             losses, rows = gan.replica_step(batch, StepContext())
-            self.loss_names = tuple(losses)
+            names[:] = losses
             return rows * as_row(losses)
 
         @tf.function(autograph=False)
@@ -121,6 +122,10 @@ class ReplicaStepper:
             return strategy.reduce("sum", strategy.run(on_replica, (batches,)), axis=None)
 
         self._step = step
+
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        return tuple(self._names)
 
     def _batches(self, step: int) -> tuple[tf.Tensor, tf.Tensor]:
         (features, labels), parts = self._data, self._gan.batches_per_step
