@@ -1,5 +1,8 @@
 """The Bi-Adversarial Auto-Encoder and its training step (Eq. 1-8)."""
 
+import difflib
+import warnings
+from collections.abc import Collection
 from typing import NamedTuple
 
 import keras
@@ -9,6 +12,7 @@ import tensorflow as tf
 from baae_tf import losses
 from baae_tf.config import Settings
 from baae_tf.networks import Compatibility, Decoder
+from common.errors import UserError
 from common.randomness import Seed
 from common.training import wgan
 from common.training.gan import Gan, Losses
@@ -20,11 +24,13 @@ ADVERSARIAL_LOSSES = {
     "wasserstein": (wgan.wasserstein_critic_loss, wgan.wasserstein_generator_loss),
     "log": (losses.log_critic_loss, losses.log_generator_loss),
 }
-# The paper's terms, for programs that sweep their weights. Training reads `BAAE.terms` alone.
-TERMS = tuple(
-    name.removesuffix("_weight")
-    for name in Settings.__dataclass_fields__
-    if name.endswith(("alignment_weight", "adversarial_weight", "classification_weight"))
+# The terms of Eq. 8, each of which has a setting `<name>_weight`.
+TERMS = (
+    "visual_alignment",
+    "visual_adversarial",
+    "semantic_alignment",
+    "semantic_adversarial",
+    "classification",
 )
 
 
@@ -100,26 +106,30 @@ class BAAE(Gan):
         return self.encoder
 
     def train_step(self, data: tuple[tf.Tensor, tf.Tensor]) -> Losses:
-        """Update both critics on each batch, then everything else on the last."""
+        """One round of the paper's alternating optimisation. The methods below follow in order."""
+        # 1. Pair each row's class semantics with fresh noise, in `critic_steps` batches.
         features, labels = data
         noise, mixes = self.draw(row_count(features), mixes=3)
         codes = tf.concat([tf.gather(self.semantics, labels), noise], axis=1)
         parts = (tf.split(each, self.batches_per_step) for each in (features, labels, codes, mixes))
-        *critic_batches, (real, labels, code, mix) = zip(*parts, strict=True)
+        *critics_only, (real, labels, code, mix) = zip(*parts, strict=True)
 
-        for *rows, critic_mix in critic_batches:
+        # 2. Every batch but the last trains the two critics alone (Eq. 3 and 5).
+        for *rows, critic_mix in critics_only:
             batch = self.autoencode(*rows)
             self.update_critics(batch.real, batch.fake, batch.code, batch.inferred, critic_mix)
 
         with tf.GradientTape() as tape:
+            # 3. Encode semantics into features, and decode real and synthesized features back.
             batch = self.autoencode(real, labels, code)
-            # The critics' update leaves these outputs valid, so one forward pass serves both.
+            # 4. Train the critics on that too. It changes no output above, so one pass serves.
             with tape.stop_recording():
                 critic_losses = self.update_critics(real, batch.fake, code, batch.inferred, mix)
+            # 5. Weigh the alignment, adversarial and classification terms (Eq. 8).
             terms = self.terms(batch)
-            objective = sum(
-                getattr(self.settings, f"{name}_weight", 1.0) * term for name, term in terms.items()
-            )
+            objective = sum(self._weight(name, terms) * term for name, term in terms.items())
+
+        # 6. Train the encoder, the decoder and the classifier. The optimizer adds Eq. 8's mu R.
         self.autoencoder_optimizer.minimize(tape, objective)
         self.finish_step(objective)
         return terms | critic_losses
@@ -130,23 +140,6 @@ class BAAE(Gan):
         saving = {"constant_rows": real.shape[0] or 0} if type(self.decoder) is Decoder else {}
         inferred = self.decoder(both, training=self.training, **saving)
         return Pass(real, labels, code, fake, both, inferred)
-
-    def terms(self, batch: Pass) -> Losses:
-        """Eq. 8's terms. Each is trained and logged, times the setting `<name>_weight` or 1."""
-        real, labels, code, fake, both, inferred = batch
-        attributes = self.semantics.shape[1]
-        semantics = tf.tile(code[:, :attributes], [2, 1])
-        scores = self.classifier(both, self.semantics, constant_rows=real.shape[0] or 0)
-        visual_scores = self.visual_critic(fake, training=self.training)
-        semantic_scores = self.semantic_critic(inferred, training=self.training)
-        # Eq. 4 and 6 add the real and the synthesized rows' losses: twice their mean.
-        return {
-            "visual_alignment": losses.alignment_loss(real, fake),
-            "visual_adversarial": self._generator_loss(visual_scores),
-            "semantic_alignment": 2 * losses.alignment_loss(semantics, inferred[:, :attributes]),
-            "semantic_adversarial": self._generator_loss(semantic_scores),
-            "classification": 2 * losses.classification_loss(scores, tf.tile(labels, [2])),
-        }
 
     def update_critics(
         self, real: tf.Tensor, fake: tf.Tensor, code: tf.Tensor, inferred: tf.Tensor, mix: tf.Tensor
@@ -189,3 +182,36 @@ class BAAE(Gan):
             objective = loss + penalty_weight * penalty
         optimizer.minimize(tape, objective)
         return {"critic": loss, "penalty": penalty}
+
+    def terms(self, batch: Pass) -> Losses:
+        """Eq. 8's terms. Each is trained and logged, times the setting `<name>_weight`."""
+        real, labels, code, fake, both, inferred = batch
+        attributes = self.semantics.shape[1]
+        semantics = tf.tile(code[:, :attributes], [2, 1])
+        scores = self.classifier(both, self.semantics, constant_rows=real.shape[0] or 0)
+        visual_scores = self.visual_critic(fake, training=self.training)
+        semantic_scores = self.semantic_critic(inferred, training=self.training)
+        # Eq. 4 and 6 add the real and the synthesized rows' losses: twice their mean.
+        return {
+            "visual_alignment": losses.alignment_loss(real, fake),
+            "visual_adversarial": self._generator_loss(visual_scores),
+            "semantic_alignment": 2 * losses.alignment_loss(semantics, inferred[:, :attributes]),
+            "semantic_adversarial": self._generator_loss(semantic_scores),
+            "classification": 2 * losses.classification_loss(scores, tf.tile(labels, [2])),
+        }
+
+    def _weight(self, name: str, terms: Collection[str]) -> float:
+        """A new term may do without a setting, but one that nearly has its name is a slip."""
+        weights = {
+            key.removesuffix("_weight"): value
+            for key, value in vars(self.settings).items()
+            if key.endswith("_weight") and key != "text_weight"
+        }
+        if name in weights:
+            return weights[name]
+        for other in weights:
+            likeness = difflib.SequenceMatcher(None, name, other).ratio()
+            if likeness > 0.7 if other not in terms else likeness > 0.9 and other not in name:
+                raise UserError(f"the term {name!r} has no setting {name}_weight: is it {other!r}?")
+        warnings.warn(f"the term {name!r} weighs 1: it has no setting {name}_weight", stacklevel=2)
+        return 1.0

@@ -1,5 +1,7 @@
 """A researcher's edit takes effect, or fails loudly."""
 
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorflow as tf
 
 import afrnet_tf
 import baae_tf
+from baae_tf.config import Settings
 from baae_tf.model import BAAE
 from common import presets
 from common.errors import UserError
@@ -92,6 +95,7 @@ def test_dropout_acts_in_training_and_not_in_synthesis(package):
     np.testing.assert_array_equal(dropped(labels, noise), dropped(labels, noise))
 
 
+@pytest.mark.filterwarnings("ignore:the term 'size' weighs 1")
 def test_a_new_term_is_trained_and_logged():
     class Shrinking(BAAE):
         def terms(self, batch):
@@ -106,3 +110,35 @@ def test_a_new_term_is_trained_and_logged():
         sizes.append(np.square(model(Y)).mean())
     assert history["size"][-1] < history["size"][0] / 4
     assert sizes[1] < sizes[0] / 4
+
+
+@pytest.mark.parametrize(
+    ("added", "dropped", "meant"),
+    [
+        ("clasification", "classification", "classification"),
+        ("visual_alignmnet", None, "visual_alignment"),
+        ("sise", None, "size"),
+        ("visual_alignment_2", None, None),
+    ],
+)
+def test_a_misspelt_term_is_refused_and_a_new_one_is_warned_of(added, dropped, meant):
+    @dataclasses.dataclass(frozen=True)
+    class WithSize(Settings):
+        size_weight: float = 0.5
+
+    class Edited(BAAE):
+        def terms(self, batch):
+            kept = {name: term for name, term in super().terms(batch).items() if name != dropped}
+            return kept | {added: tf.reduce_mean(batch.fake)}
+
+    model = Edited(WithSize(hidden_size=8), SEMANTICS, WIDTH, Seed(0))
+    refused = pytest.raises(UserError, match=f"is it '{meant}'")
+    with refused if meant else pytest.warns(UserWarning, match="weighs 1"):
+        model.train_step((tf.constant(FEATURES[:48]), tf.constant(LABELS[:48])))
+
+
+def test_the_methods_of_version_0_1_still_work():
+    model = BAAE(Settings(hidden_size=8), SEMANTICS, WIDTH, Seed(0))
+    model.publish()
+    code = np.ones((2, SEMANTICS.shape[1] + model.noise_size), np.float32)
+    np.testing.assert_allclose(model.encoder.stock_copy()(code), model.released(code), atol=1e-6)
