@@ -8,7 +8,7 @@ import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -138,25 +138,42 @@ def describe(field: dataclasses.Field) -> str:
     return field.metadata.get("help", "") + (f" [{choices}]" if choices else "")
 
 
-def exit_with_help(
-    usage: str, groups: Sequence[type[Group]], values: dict[str, Any] | None = None
-) -> NoReturn:
-    """List each flag with its value, under the first line of the class that defines it."""
+def help_if_asked(
+    usage: str,
+    groups: Sequence[type[Group]],
+    arguments: Sequence[str],
+    main_flags: Collection[str] = (),
+    values: Callable[[list[str]], dict[str, Any]] | None = None,
+) -> None:
+    """Print the help and exit, if `arguments` ask for it. --help shows `main_flags` alone.
+
+    `values` gives each flag's value from the other arguments, in place of its default.
+    """
+    if not HELP_FLAGS.intersection(arguments):
+        return
+    current = values([each for each in arguments if each not in HELP_FLAGS]) if values else {}
+    owned = [each for group in groups for each in fields_by_owner(group).items()]
+    sections = [(inspect.getdoc(owner) or "", fields) for owner, fields in owned]
+    everything = [field for _, fields in owned for field in fields]
+    if is_short := main_flags and "--helpfull" not in arguments:
+        sections = [("Main flags", [field for field in everything if field.name in main_flags])]
     print(textwrap.dedent(usage).strip())
-    for owner, fields in (each for group in groups for each in fields_by_owner(group).items()):
-        print(f"\n{(inspect.getdoc(owner) or '').partition(chr(10))[0]}")
+    for title, fields in sections:
+        print("\n" + title.partition("\n")[0])
         for field in fields:
-            value = (values or {}).get(field.name, field.default)
+            value = current.get(field.name, field.default)
             flag = f"--{field.name}={'' if value in ((), []) else spell(value)}"
             print(f"  {flag:<34} {describe(field)}")
-    print("\n--flagfile=PATH reads flags from a file, one a line.")
+    more = f"--helpfull lists all {len(everything)} flags. " if is_short else ""
+    print(f"\n{more}--flagfile=PATH reads flags from a file, one a line.")
     sys.exit(0)
 
 
-def parse_command(usage: str, group: type[G], arguments: Sequence[str]) -> G:
+def parse_command(
+    usage: str, group: type[G], arguments: Sequence[str], main_flags: Collection[str] = ()
+) -> G:
     """The flags of a command that has a single group of them."""
-    if HELP_FLAGS.intersection(arguments):
-        exit_with_help(usage, [group])
+    help_if_asked(usage, [group], arguments, main_flags)
     return build(group, parse_flags([group], arguments))
 
 

@@ -27,13 +27,13 @@ def dispatch(arguments: list[str]) -> int | None:
             "",
             *listed,
             "",
-            "Each takes --help, and is also python -m common.<name>.",
+            "Each takes --help for its main flags, and --helpfull for all.",
             sep="\n",
         )
         return 0
     if arguments[0] not in COMMANDS:
         raise UserError(f"there is no command {arguments[0]!r}; there are: {', '.join(COMMANDS)}")
-    return importlib.import_module(f"common.{arguments[0]}").main(arguments[1:])
+    return importlib.import_module(f"common.commands.{arguments[0]}").main(arguments[1:])
 
 
 def main() -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from common import presets
-from common.command_line import parse_flags
+from common import presets, run
+from common.command_line import HELP_FLAGS, build, parse_flags
+from common.errors import UserError
 from common.experiments import grid
 from common.run.folder import RunFolder
 from tests.helpers import ROOT, command
@@ -59,20 +60,34 @@ def test_links_and_flags_exist(page):
     text = page.read_text("utf-8").replace("\\\n", " ")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
-    for method, flags in re.findall(r"^python -m (baae|afrnet)_tf\.main(.*)", text, re.MULTILINE):
-        given = [
-            flag
-            for flag in shlex.split(flags, comments=True)
-            if not flag.startswith(("--output_dir", "--help"))
-        ]
-        assert presets.resolve(method, given).method == method
-    for flags in re.findall(r"^zsl sweep(.*)", text, re.MULTILINE):
-        assert grid.plan("", shlex.split(flags, comments=True))[1]
-    for name, flags in re.findall(r"^zsl (?!sweep|train|baselines)(\w+)(.*)", text, re.MULTILINE):
-        module = vars(importlib.import_module(f"common.{name}"))
-        (group,) = (
-            v
-            for v in module.values()
-            if getattr(v, "__module__", "") == f"common.{name}" and isinstance(v, type)
-        )
-        assert parse_flags([group], shlex.split(flags, comments=True))
+    lines = re.findall(r"^(?:zsl|python -m (baae|afrnet)_tf\.main) (.*)", text, re.MULTILINE)
+    for method, rest in lines:
+        words = [*["train", f"--method={method}"] * bool(method), *shlex.split(rest, comments=True)]
+        assert not flag_fault(*words), rest
+
+
+def flag_fault(name, *flags):
+    """Why the command would refuse these flags, or nothing."""
+    flags = [each for each in flags if each not in HELP_FLAGS]
+    module = vars(importlib.import_module(f"common.commands.{name}"))
+    own = [v for v in module.values() if isinstance(v, type) and v.__module__ == module["__name__"]]
+    try:
+        if name == "sweep":
+            grid.plan("", flags)
+        elif name in ("train", "baselines"):
+            method = parse_flags(own, flags, known_only=True).get("method", "gaussian")
+            presets.resolve(method, flags, *own, *[run.Output] * (name == "train"))
+        else:
+            build(own[0], parse_flags(own, flags))
+    except UserError as error:
+        return str(error)
+    return None
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "line",
+    ["train --method=baae --epoch=3", "train --preset=best", "predict --among=few", "sweep --x"],
+)
+def test_a_wrong_flag_on_a_page_would_be_noticed(line):
+    assert flag_fault(*line.split())

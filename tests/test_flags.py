@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import flags
-from common import presets, run
+from common import presets, run, zsl
 from common.data import catalog
 from common.errors import UserError
 from common.methods import METHODS
@@ -129,3 +129,14 @@ def test_help_and_a_bad_flag_import_no_heavy_library(module, argument, status):
     said = [line for line in done.stderr.splitlines() if not line.startswith("import time")]
     assert len(said) == status
     assert status or f"python -m {module}" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["train", "baselines", "predict"])
+def test_help_is_short_and_helpfull_has_the_rest(name, capsys):
+    shown = {}
+    for flag in ("--help", "--helpfull"):
+        with pytest.raises(SystemExit):
+            zsl.dispatch([name, flag, *["--method=baae"] * (name == "train")])
+        shown[flag] = set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+    assert 8 <= len(shown["--help"]) <= 12
+    assert shown["--help"] < shown["--helpfull"]

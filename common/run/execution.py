@@ -30,6 +30,10 @@ from common.settings import DataSettings, Group, RunSettings, RuntimeSettings, s
 
 LIBRARIES = ("tensorflow", "keras", "numpy", "scipy", "scikit-learn")
 WIDE_FEATURE = 1000
+MAIN_FLAGS = (
+    "method", "dataset", "data_dir", "image_embedding", "preset", "seed", "epochs", "batch_size",
+    "learning_rate", "time_budget", "device", "output_dir", "retrain",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,11 @@ def _parse(
     method: str, arguments: list[str], usage: str, *others: type[Group]
 ) -> tuple[RunSettings, Output]:
     groups = [*others, *presets.groups_of(method), Output]
-    if command_line.HELP_FLAGS.intersection(arguments):
-        rest = [each for each in arguments if each not in command_line.HELP_FLAGS]
-        values = presets.resolve(method, rest, Output, *others).values()
-        command_line.exit_with_help(usage, groups, values | {"method": method})
+
+    def values(rest: list[str]) -> dict[str, object]:
+        return presets.resolve(method, rest, Output, *others).values() | {"method": method}
+
+    command_line.help_if_asked(usage, groups, arguments, MAIN_FLAGS, values)
     output = command_line.build(Output, command_line.parse_flags(groups, arguments))
     return presets.resolve(method, arguments, Output, *others), output
 

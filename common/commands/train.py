@@ -1,6 +1,6 @@
 """Train and score a method: zsl train, or python -m common.train [--dataset=AWA2] [flags]
 
-With --method=NAME, --help lists that method's flags.
+With --method=NAME, --helpfull lists that method's flags.
 """
 
 from dataclasses import dataclass

@@ -11,6 +11,7 @@ from common.errors import UserError
 from common.experiments import tables
 from common.methods import BASELINES
 from common.reporting.summary import metric_names
+from common.run.execution import MAIN_FLAGS
 from common.run.folder import RunFolder
 from common.settings import Group, setting
 
@@ -25,8 +26,8 @@ class BaselineSettings(Group):
 
 
 def main(arguments: list[str]) -> None:
-    if command_line.HELP_FLAGS.intersection(arguments):
-        command_line.exit_with_help(__doc__, [BaselineSettings, *presets.groups_of("gaussian")])
+    groups = [BaselineSettings, *presets.groups_of("gaussian")]
+    command_line.help_if_asked(__doc__, groups, arguments, ("baselines", *MAIN_FLAGS))
     values = command_line.parse_flags([BaselineSettings], arguments, known_only=True)
     own = command_line.build(BaselineSettings, values)
     names = dict.fromkeys(name.strip() for name in own.baselines.split(","))

@@ -34,6 +34,11 @@ from common.settings import DEVICES, Group, RuntimeSettings, setting
 if TYPE_CHECKING:
     from common.inference.export import Export
 
+MAIN_FLAGS = (
+    "run_dir", "features", "images", "output", "among", "only", "top_k", "classes",
+    "probabilities", "min_probability", "report", "overwrite",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class PredictSettings(Group):
@@ -154,7 +159,7 @@ def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
 
 
 def main(arguments: list[str]) -> None:
-    settings = parse_command(__doc__, PredictSettings, arguments)
+    settings = parse_command(__doc__, PredictSettings, arguments, MAIN_FLAGS)
     _check(settings)
     folder, output = _path(settings.run_dir), _path(settings.output)
     stored = Stored.read(folder)
