@@ -24,7 +24,7 @@ SHAPING = (
     "attribute_scaling", "attribute_power", "semantic_spectrum", "text_columns", "text_weight",
     "rotate_semantics",
 )  # fmt: skip
-OF_THE_LOOP = ("epochs", "max_epoch_updates", "probe")
+OF_THE_LOOP = ("epochs", "max_epoch_updates", "probe", "probe_samples")
 
 
 def compiled_gan(
@@ -35,10 +35,10 @@ def compiled_gan(
     unused: Collection[str] = (),
 ) -> G:
     """`construct` gets the method's settings, the prepared semantics and the seed."""
-    settings = presets.resolve(method, ["--dataset=."])
+    settings = presets.of_keywords(method, {})
     if unknown := given.keys() - settings.values().keys():
         raise UserError(f"build_model has no setting {min(unknown)!r}")
-    settings = presets.resolve(method, ["--dataset=.", *presets.as_flags(dict(given))])
+    settings = presets.of_keywords(method, given)
     own = {field.name for field in dataclasses.fields(settings.fit)} - {*OF_THE_LOOP, *unused}
     if idle := given.keys() - (own - FitSettings.__dataclass_fields__.keys()) - set(SHAPING):
         message = f"{', '.join(sorted(idle))}: only the commands and the estimators use this"

@@ -8,7 +8,7 @@ import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -111,6 +111,20 @@ def parse_flags(
     if positional and not known_only:
         raise UserError(f"unexpected argument {positional[0]!r}: write flags as --name=value")
     return values.flag_values_dict()
+
+
+def from_keywords(groups: Sequence[type[Group]], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value in its setting's own type, by the rules for flags: "auto" and "5" serve too."""
+    fields = {each.name: (group, each) for group in groups for each in dataclasses.fields(group)}
+    values = {}
+    for name, value in keywords.items():
+        group, field = fields[name]
+        parser = _Parser(_types(group)[name], field.metadata.get("choices", ()))
+        try:
+            values[name] = parser.parse(spell(value))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{name}={value!r}: {one_line(error)}") from None
+    return values
 
 
 def flag_names(arguments: Iterable[str]) -> set[str]:

@@ -60,7 +60,7 @@ NOT_SETTINGS = {
 
 def _show_settings(cls: Any) -> None:
     """In `help` and `inspect.signature`, with the paper preset's defaults."""
-    values, fields = presets.resolve(cls.method, ["--dataset=."]).values(), cls._fields()
+    values, fields = presets.of_keywords(cls.method, {}).values(), cls._fields()
 
     def __init__(self: Any, **settings: Any) -> None:
         super(cls, self).__init__(**settings)
@@ -129,8 +129,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def _settings(self) -> RunSettings:
         # TensorFlow never frees what XLA has compiled: about 30 MB a fit, in the caller's process.
         given = self.get_params() | {"jit_compile": vars(self).get("jit_compile") or False}
-        # Naming a folder keeps any benchmark's preset out.
-        return presets.resolve(self.method, ["--dataset=.", *presets.as_flags(given)])
+        return presets.of_keywords(self.method, given)
 
     def _device(self) -> str:
         """A model that was trained on a GPU is used on whatever there is."""

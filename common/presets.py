@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from common.command_line import (
     build,
     expand_flagfiles,
     flag_names,
+    from_keywords,
     parse_flags,
     spell,
 )
@@ -39,15 +40,13 @@ Preset = Callable[[str], list[str]]
 PRESETS = FLAG_FOLDER / "presets"
 # These say where the data is, and what to log and when. No result depends on them.
 INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds", "tensorboard", "figure_format")
-# The probe draws its noise as scoring does, so that one setting can change the training length.
-AFTER_TRAINING = (*(ScoringSettings.__dataclass_fields__.keys() - {"paired_noise"}), "export")
+AFTER_TRAINING = (*ScoringSettings.__dataclass_fields__, "export")
 AFTER_SEARCH = (
     *AFTER_TRAINING,
     *(GanSettings.__dataclass_fields__.keys() - FitSettings.__dataclass_fields__.keys()),
     "seed",
     "patience",
     "min_gain",
-    "paired_noise",
 )
 # Every flags.cfg since the first release has all of these, and nobody types them all.
 WHOLE_RUN = {
@@ -80,20 +79,20 @@ def _of_format_1(name: str) -> list[str]:
     return read_json(PRESETS / "format-1.json").get(name, "").split()
 
 
-def _preset_flags(method: str, asked: dict[str, Any], preset: Preset) -> list[str]:
+def _preset_flags(method: str, asked: dict[str, Any], preset: Preset, benchmark: str) -> list[str]:
+    """`benchmark` is empty for the user's own data."""
+
     def own(name: str) -> list[str]:
         flags = (in_module or {}).get(name, ())
         return flags.split() if isinstance(flags, str) else list(flags)
 
-    data, in_module = catalog.canonical(build(DataSettings, asked)), own_presets(method)
-    record = methods.describe(method)
+    record, in_module = methods.describe(method), own_presets(method)
     flags = preset("every_method") + (preset(method) if in_module is None else own("paper"))
     if record.members or build(ProtocolSettings, asked).preset == "tuned":
         flags += preset(f"{method}_tuned") if in_module is None else preset("tuned") + own("tuned")
-    elif catalog.is_folder(data):
+    elif not benchmark:
         flags += preset("own_data")
     else:
-        benchmark = data.dataset if data.split == "PS" else f"{data.dataset}_text"
         flags += preset(benchmark) + preset(f"{method}_{benchmark}")
     return flags + [flag for name in record.preset_switches if asked[name] for flag in preset(name)]
 
@@ -136,7 +135,30 @@ def _resolve(
     values = parse_flags(groups, arguments)
     data = catalog.canonical(build(DataSettings, values))
     if preset:
-        values = parse_flags(groups, [*_preset_flags(method, values, preset), *arguments])
+        benchmark = data.dataset if data.split == "PS" else f"{data.dataset}_text"
+        flags = _preset_flags(method, values, preset, "" if catalog.is_folder(data) else benchmark)
+        values = parse_flags(groups, [*flags, *arguments])
+    else:
+        given = flag_names(arguments)
+        values |= {n: value for n, value in _with_paired_noise(values).items() if n not in given}
+    return _built(method, data, values)
+
+
+def _with_paired_noise(values: Mapping[str, Any]) -> dict[str, int]:
+    """What --paired_noise also set, in runs from before these two were flags."""
+    return {"probe_samples": 0, "linear_samples": 1000} if values["paired_noise"] else {}
+
+
+def of_keywords(method: str, keywords: Mapping[str, Any], also: str = "") -> RunSettings:
+    """The settings for arrays, which no benchmark's preset suits. `also` names a last preset."""
+    groups = groups_of(method)
+    given = from_keywords(groups, keywords)
+    flags = _preset_flags(method, parse_flags(groups, []) | given, _packaged, benchmark="")
+    values = parse_flags(groups, flags + _packaged(also)) | given
+    return _built(method, build(DataSettings, values), values)
+
+
+def _built(method: str, data: DataSettings, values: dict[str, Any]) -> RunSettings:
     return RunSettings(
         method,
         data,
@@ -171,11 +193,12 @@ def members_of(settings: RunSettings) -> list[str]:
 def digest(settings: RunSettings, ignoring: Iterable[str] = ()) -> str:
     """A short hash of the settings. Defaults are left out, so a new flag changes no hash."""
     ignored, values = {*INCIDENTAL, *ignoring}, settings.values()
+    usual = _with_paired_noise(values)
     changed = {
         field.name: values[field.name]
         for group in groups_of(settings.method)
         for field in dataclasses.fields(group)
-        if field.name not in ignored and values[field.name] != field.default
+        if field.name not in ignored and values[field.name] != usual.get(field.name, field.default)
     }
     text = json.dumps([settings.method, changed], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:10]

@@ -255,6 +255,10 @@ class GanSettings(FitSettings):
         0, "end an epoch after this many updates, so large data is probed sooner; 0 never does",
         used_if=lambda values: _trains_gan(values) and values["max_epoch_updates"], at_least=0,
     )  # fmt: skip
+    probe_samples: int = setting(
+        20, "rows behind each class's mean in the centroid probe; 0 is up to 200, in opposite pairs",
+        used_if=lambda values: _validated(values) and values["probe"] == "centroid", at_least=0,
+    )  # fmt: skip
 
     @property
     def rectified_output(self) -> bool:
@@ -312,6 +316,10 @@ class ScoringSettings(Group):
     max_averaged_rows: int | None = setting(
         None, "centroid and dot hold no rows, and have this bound; auto is --max_synthesized_rows",
         used_if=lambda values: values["classifier"] in ("centroid", "dot"), at_least=1,
+    )  # fmt: skip
+    linear_samples: int = setting(
+        0, "softmax and SVM on synthesized rows alone: the auto sample count; 0 tries several",
+        used_if=lambda values: _linear_classifier(values) and values["linear_samples"], at_least=0,
     )  # fmt: skip
 
 

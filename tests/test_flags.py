@@ -140,3 +140,14 @@ def test_help_is_short_and_helpfull_has_the_rest(name, capsys):
         shown[flag] = set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
     assert 8 <= len(shown["--help"]) <= 12
     assert shown["--help"] < shown["--helpfull"]
+
+
+def test_paired_noise_pairs_the_noise_alone_but_older_runs_keep_what_it_implied():
+    now = presets.resolve("baae", ["--paired_noise"])
+    assert (now.fit.probe_samples, now.scoring.linear_samples) == (20, 0)
+    old = presets.resolve("baae", [f"--flagfile={ROOT / 'tests/stored/format-2/flags.cfg'}"])
+    assert (old.fit.probe_samples, old.scoring.linear_samples) == (0, 1000)
+    # The default folder of a tuned run, as format 2 named it.
+    assert (
+        presets.folder_name(presets.resolve("baae", ["--preset=tuned"])) == "baae-DIGITS-9e9c69645e"
+    )

@@ -9,9 +9,6 @@ from common.settings import ScoringSettings
 RATIOS_TO_REAL = (1, 3, 9, 27)
 COUNTS = {"nn": (1, 10, 50), "centroid": (200,), "dot": (200,), "softmax": (30, 100, 300)}
 
-# Paired noise comes with rows of a real spread, of which a trained classifier needs more.
-PAIRED_LINEAR_COUNTS = (1000,)
-
 
 def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
     """The counts that validation may try, in ascending order."""
@@ -23,8 +20,8 @@ def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
         counts = tuple(
             round(ratio * len(train.labels) / len(train.seen)) for ratio in RATIOS_TO_REAL
         )
-    elif settings.paired_noise and settings.classifier in ("softmax", "svm"):
-        counts = PAIRED_LINEAR_COUNTS
+    elif settings.linear_samples and settings.classifier in ("softmax", "svm"):
+        counts = (settings.linear_samples,)
     most = most_for_each(len(train.unseen if real_seen else train.semantics), settings)
     return sorted({min(count, most) for count in counts})
 

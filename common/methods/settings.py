@@ -29,3 +29,4 @@ class AutoSettings(FitSettings):
     noise_size: int | None = setting(None, "every generator's noise inputs", at_least=1)
     init_stddev: float | None = setting(None, "of every GAN's initial weights", above=0)
     max_epoch_updates: int | None = setting(None, "every GAN's bound on an epoch", at_least=0)
+    probe_samples: int | None = setting(None, "every GAN's rows for a probe's mean", at_least=0)

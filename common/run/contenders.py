@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from common import methods, presets
-from common.command_line import FLAG_FOLDER
 from common.data.dataset import Dataset, TrainingSet
 from common.data.rows import score_blocks_of
 from common.data.splits import Folds
@@ -83,13 +82,7 @@ class BestMethod(OneMethod):
         own = methods.settings_class(name).__dataclass_fields__
         given = {n: v for n, v in vars(self.settings.fit).items() if n in own and v is not None}
         given["match_variance"] = False  # it is matched once, for whatever is chosen
-        file = FLAG_FOLDER / "presets" / f"{name}_in_auto.cfg"
-        flags = [
-            "--preset=tuned",
-            *[f"--flagfile={file}"] * file.exists(),
-            *presets.as_flags(given),
-        ]
-        tuned = presets.resolve(name, flags)
+        tuned = presets.of_keywords(name, given | {"preset": "tuned"}, f"{name}_in_auto")
         protocol = dataclasses.replace(self.settings.protocol, patience=tuned.protocol.patience)
         scoring = self.settings.scoring
         if tuned.scoring.classifier == "dot":

@@ -41,7 +41,7 @@ from common.training.loop import Loop, Schedule
 from common.training.saved_models import require_stock_layers
 from common.training.tensorboard import epoch_writer
 
-PROBE_SAMPLES, SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 20, 200, 20_000
+SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 200, 20_000
 MOMENT_ROWS, MOMENT_ROWS_PER_CLASS = 8000, 100
 # Fixed, because runs that differ only in their classifier share one generator.
 PROBE_SOFTMAX = ScoringSettings(
@@ -277,11 +277,10 @@ def _probe(
     generator, semantics = fit.generator, train.semantics
 
     def nearest_mean() -> float:
-        # The mean of a few rows would favour a generator that ignores its noise.
-        if settings.scoring.paired_noise:
-            means = prototypes_of(generator, semantics[classes], seed)
+        if count := settings.values()["probe_samples"]:
+            means = synthesized_means(generator, semantics, classes, count, seed)
         else:
-            means = synthesized_means(generator, semantics, classes, PROBE_SAMPLES, seed)
+            means = prototypes_of(generator, semantics[classes], seed)
         return nearest_prototype_accuracy(means, rows)
 
     def softmax() -> float:
