@@ -8,6 +8,7 @@ __getattr__ = lazy.attributes(
     __name__,
     {
         "AutoClassifier": "common.estimator",
+        "Classifier": "common.inference.classifier",
         "ImageEncoder": "common.encoders",
         "TextEncoder": "common.encoders",
     },

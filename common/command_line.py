@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import inspect
+import io
 import os
 import signal
 import sys
@@ -197,6 +198,11 @@ def require_flags(settings: Group, *names: str) -> None:
             raise UserError(f"--{name} is required")
 
 
+def optional_path(text: str) -> Path | None:
+    """The value of a flag that may be left out."""
+    return Path(text).expanduser() if text else None
+
+
 def listed(text: str) -> list[str]:
     """The names in `a,b`. One that has a comma goes in quotes."""
     return [
@@ -208,6 +214,9 @@ def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:
     """Run `command` on the process's arguments. Expected failures end with one line."""
     # A shell starts a background job with SIGINT ignored, and Python would leave it so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class's name may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:

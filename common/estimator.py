@@ -5,11 +5,11 @@ import dataclasses
 import inspect
 import os
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from inspect import Parameter
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,29 +20,22 @@ from sklearn.utils.validation import check_is_fitted
 from common import device, presets, run
 from common.command_line import describe
 from common.data import arrays
-from common.data.arrays import Label
 from common.data.dataset import Examples, Source
 from common.data.feature_files import Features
 from common.data.own import own_dataset, sorted_by_name, with_text
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
-from common.evaluation.probabilities import probabilities
 from common.files import write_json
 from common.formats import FORMAT_VERSION, read_versioned
-from common.inference import ranking
-from common.inference.about import CLASSES, MODEL_FILES, Stored
-from common.inference.new_input import embedder_of, with_new_classes
-from common.inference.rows_to_classify import in_model_order
+from common.inference import storage
+from common.inference.classifier import Classifier
+from common.inference.manifest import ESTIMATOR, Manifest, require_replaceable
 from common.randomness import Seed
 from common.reporting.summary import warnings_of
 from common.run.execution import warn_of_wide_features
 from common.run.folder import RunFolder
 from common.settings import DataSettings, RunSettings, RuntimeSettings
 
-if TYPE_CHECKING:
-    from common.inference.export import Export
-
-SAVED = "estimator.json"
 # These are about files, or about test rows, and `fit` has neither.
 NOT_SETTINGS = {
     *(DataSettings.__dataclass_fields__.keys() - {"image_encoder", "text_encoder"}),
@@ -80,8 +73,8 @@ def _show_settings(cls: Any) -> None:
 class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     """Keywords are the method's flags, except those about files: `preset="tuned", seed=1`.
 
-    After `fit`: `classes_`, `unseen_classes_`, `n_features_in_`, and `report_` with
-    validation's scores and choices. A subclass sets `method`, as for --method.
+    After `fit`: `classes_`, `unseen_classes_`, `n_features_in_`, `classifier_`, and `report_`
+    with validation's scores and choices. A subclass sets `method`, as for --method.
     """
 
     method: ClassVar[str]
@@ -190,31 +183,20 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             labels = {
                 n: each.encode() if isinstance(each, str) else each for n, each in labels.items()
             }
-        return self._adopt(result.export, labels)
+        return self._adopt(dataclasses.replace(result.classifier, labels=labels))
 
-    def _adopt(self, export: "Export", labels: dict[str, Label]) -> Self:
-        self._export, self._labels, self._order = export, labels, {}
-        candidates = {}
-        for among in ("all", "unseen"):
-            own = [labels.get(name, name) for name in export.classes(among)]
-            self._order[among] = order = arrays.sorting(own)
-            candidates[among] = arrays.as_array([own[column] for column in order])
-        self.classes_, self.unseen_classes_ = candidates["all"], candidates["unseen"]
-        self.n_features_in_ = export.width
+    def _adopt(self, classifier: Classifier) -> Self:
+        self.classifier_, self.n_features_in_ = classifier, classifier.width
+        self.classes_, self.unseen_classes_ = classifier.classes_, classifier.unseen_classes_
         self.__dict__.pop("feature_names_in_", None)
-        if export.about.feature_names:
-            self.feature_names_in_ = np.array(export.about.feature_names, object)
+        if names := classifier.provenance.feature_names:
+            self.feature_names_in_ = np.array(names, object)
         return self
 
     def add_classes(self, attributes: Any) -> Self:
         """Add unseen classes, given as in `fit`, without training the generator again."""
         check_is_fitted(self)
-        classes, embedder = arrays.as_classes(attributes), Embedder(start=self._device)
-        with device.working_on(self._device()):
-            export = with_new_classes(
-                self._export, classes.table, classes.described, embedder, "attributes"
-            )
-        return self._adopt(export, classes.labels | self._labels)
+        return self._adopt(self.classifier_.with_classes(attributes, Embedder(start=self._device)))
 
     def adapt(
         self,
@@ -226,92 +208,46 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         """Learn from labelled rows, or without `y` from unlabelled ones, in closed form.
 
         A label that the model lacks becomes a new class. among="unseen" says that no unlabelled
-        row is of a seen class. A model of format 1 needs its `training` data, as (X, y).
+        row is of a seen class. A model of format 1 learns more if it is given its `training`
+        data, as (X, y).
         """
-        rows, labels = self._rows(X, among), self._labels
-        with device.working_on(self._device()):
-            export = self._export
-            if training is not None and export.belief is None:
-                from common.run.adapting import with_statistics
+        rows, classifier = self._rows(X), self.classifier_
+        classifier.head(among)
+        if training is not None:
+            from common.run.adapting import with_training
 
-                distinct, inverse = arrays.as_labels(
-                    training[1], len(train := self._rows(training[0]))
-                )
-                known = arrays.positions(distinct, export.classes("all"), "training")
-                export = with_statistics(
-                    export, Examples(train, known[inverse]), self._settings().fit
-                )
-            if not len(rows):
-                return self
-            if y is None:
-                return self._adopt(export.with_unlabelled(rows, among), labels)
-            distinct, inverse = arrays.as_labels(y, len(rows))
-            names, before = list(map(arrays.name_of, distinct)), set(export.classes("all"))
-            new = {
-                name: label
-                for name, label in zip(names, distinct, strict=True)
-                if name not in before
-            }
-            return self._adopt(export.with_examples(rows, names, inverse), new | labels)
+            distinct, inverse = arrays.as_labels(training[1], len(train := self._rows(training[0])))
+            labels = arrays.positions(distinct, classifier.names, "training")[inverse]
+            classifier = with_training(classifier, Examples(train, labels), self._settings().fit)
+        if y is None:
+            return self._adopt(classifier.with_unlabelled(rows, among))
+        return self._adopt(classifier.with_examples(rows, y))
 
     # Predicting
 
-    def _rows(self, X: Any, among: str = "all") -> np.ndarray:
+    def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if among not in ("all", "unseen"):
-            raise UserError(f"among must be 'all' or 'unseen', not {among!r}")
-        about, width = self._export.about, self.n_features_in_
-        if paths := arrays.as_paths(X):
-            return (
-                embedder_of(about, Embedder(start=self._device), for_images=True)
-                .images(paths)
-                .vectors
-            )
-        given = arrays.as_features(X)
-        if (count := given.values.shape[1]) != width and not (
-            given.headings and about.feature_names
-        ):
-            raise UserError(
-                f"X has {count} features, but {type(self).__name__} "
-                f"is expecting {width} features as input"
-            )
-        return in_model_order(given, about, width, "X").values
-
-    def _by_block(
-        self, X: Any, among: str, function: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """`function` of each block's scores, whose columns are in the order of `classes_`."""
-        rows, order = self._rows(X, among), self._order[among]
-        with device.working_on(self._device()):
-            found = [
-                function(each[:, order])
-                for each in ranking.finite(self._export.scores(rows, among))
-            ]
-        return np.concatenate(found) if found else function(np.empty((0, len(order)), np.float32))
+        return self.classifier_.features_of(X, Embedder(start=self._device), type(self).__name__)
 
     def decision_function(self, X: Any, among: str = "all") -> np.ndarray:
         """A score for each of `classes_`, or with among="unseen" of `unseen_classes_`."""
-        return self._by_block(X, among, lambda scores: scores)
+        rows = self._rows(X)
+        return self.classifier_.decision_function(rows, among)
 
     def predict_proba(self, X: Any, among: str = "all") -> np.ndarray:
         """In the columns of `decision_function`, calibrated on validation classes."""
-        return self._by_block(
-            X,
-            among,
-            lambda scores: probabilities(
-                scores.astype(float), self._export.about.temperature(among)
-            ),
-        )
+        rows = self._rows(X)
+        return self.classifier_.predict_proba(rows, among)
 
     def predict(self, X: Any, among: str = "all") -> np.ndarray:
-        best = self._by_block(X, among, lambda scores: scores.argmax(axis=1))
-        return (self.classes_ if among == "all" else self.unseen_classes_)[best]
+        rows = self._rows(X)
+        return self.classifier_.predict(rows, among)
 
     def score(
         self, X: Any, y: ArrayLike, among: str = "all", sample_weight: ArrayLike | None = None
     ) -> float:
         """Per-class top-1 accuracy, from 0 to 1. Weights count within each class."""
-        guesses, names = self.predict(X, among), self._export.classes("all")
+        guesses, names = self.predict(X, among), self.classifier_.names
         truth, guessed = (
             arrays.positions(distinct, names, "y")[inverse]
             for distinct, inverse in (arrays.as_labels(each, len(guesses)) for each in (y, guesses))
@@ -331,12 +267,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Raw features in the space where `synthesize` works."""
         rows = self._rows(X)
-        from common.evaluation.synthesis import transformed
-
-        with device.working_on(self._device()):
-            return transformed(
-                self._export.transform, Examples(rows, np.zeros(len(rows), np.int64))
-            ).features
+        return np.array(self.classifier_.transform(rows))
 
     def synthesize(
         self, classes: ArrayLike | None = None, samples_per_class: int = 100, seed: int = 0
@@ -347,28 +278,24 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             raise UserError(f"samples_per_class={samples_per_class} must be a whole number of rows")
         from common.evaluation.synthesis import synthesize
 
-        export = self._export
+        model = self.classifier_
         wanted = np.ravel(np.array(self.unseen_classes_ if classes is None else classes, object))
-        names = list(map(arrays.name_of, wanted))
+        positions = arrays.positions(wanted.tolist(), model.names, "classes")
         if classes is None:
-            undescribed = np.array(export.classes("all"))[np.isnan(export.semantics[:, 0])]
-            names = [name for name in names if name not in undescribed]
-        generator, positions = (
-            export.require_generator("synthesizing"),
-            export.described(names, "classes"),
-        )
+            positions = positions[model.is_described[positions]]
+        positions = model.described([model.names[each] for each in positions], "classes")
         with device.working_on(self._device()):
-            made = synthesize(generator, export.semantics, positions, samples_per_class, Seed(seed))
-        return made.features, self.classes_[np.argsort(self._order["all"])[made.labels]]
+            generator = model.require_generator("synthesizing").model()
+            made = synthesize(generator, model.semantics, positions, samples_per_class, Seed(seed))
+        labels = arrays.as_array([model.labels.get(name, name) for name in model.names])
+        return made.features, labels[made.labels]
 
     # Saving
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `load` and `zsl predict` open. Only an earlier save is replaced."""
         check_is_fitted(self)
-        folder = Path(folder)
-        self._require_replaceable(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        require_replaceable(folder := Path(folder), self.method)
         plain = (
             os.fspath(v) if isinstance(v, os.PathLike) else v for v in self.get_params().values()
         )
@@ -378,50 +305,32 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             "settings": {
                 n: np.asarray(v).item() for n, v in zip(self.get_params(), plain, strict=True)
             },
-            "labels": {
-                n: v.decode() if isinstance(v, bytes) else v for n, v in self._labels.items()
-            },
-            "bytes_labels": [
-                name for name, label in self._labels.items() if isinstance(label, bytes)
-            ],
             "report": self.report_,
         }
-        write_json(folder / SAVED, stored)
-        self._export.save(folder)
-
-    def _require_replaceable(self, folder: Path) -> None:
-        if (folder / "run.json").exists():
-            raise UserError(f"{folder} holds a run: save to another folder")
-        foreign = [name for name in MODEL_FILES if (folder / name).exists()]
-        if (folder / SAVED).exists():
-            if (method := read_versioned(folder / SAVED, "method")["method"]) != self.method:
-                raise UserError(f"{folder} holds a model of {method}: save to another folder")
-            if CLASSES in foreign:
-                read_versioned(folder / CLASSES)
-        elif foreign:
-            raise UserError(f"{folder} already has a {foreign[0]}: save to another folder")
+        storage.write(self.classifier_, folder, {ESTIMATOR: partial(write_json, value=stored)})
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """Open what `save` wrote, the run folder of a command, or what `zsl adapt` wrote."""
         folder, run_folder = Path(folder), RunFolder(Path(folder))
-        if (folder / SAVED).exists():
-            stored = read_versioned(folder / SAVED, "method", "settings", "labels", "report")
+        if path := (manifest := Manifest.read(folder)).files.get(ESTIMATOR):
+            stored = read_versioned(path, "method", "settings", "report")
         elif (folder / "run.json").exists():
             report, values = run_folder.results(), run_folder.settings().values()
             settings = {name: values[name] for name in cls._setting_names() if name in values}
             stored = {"method": report["method"], "settings": settings, "report": report}
         else:
-            stored = {"method": Stored.read(folder).about.method or cls.method}
+            stored = {"method": manifest.provenance.method or cls.method}
         if stored["method"] != cls.method:
-            raise UserError(f"{folder} holds a model of {stored['method']}, not of {cls.method}")
-        loaded, labels = cls(**stored.get("settings", {})), stored.get("labels", {})
-        labels |= {name: labels[name].encode() for name in stored.get("bytes_labels", ())}
+            raise UserError(
+                f"{folder} holds a model of {stored['method']}, not of {cls.method}: "
+                "common.Classifier.load opens that of any method"
+            )
+        loaded = cls(**stored.get("settings", {}))
         loaded.report_ = stored.get("report", {})
-        with device.working_on(loaded._device()):
-            from common.inference.export import Export
-
-            return loaded._adopt(Export.load(folder), labels)
+        classifier = Classifier.load(folder)
+        provenance = dataclasses.replace(classifier.provenance, method=cls.method)
+        return loaded._adopt(dataclasses.replace(classifier, provenance=provenance))
 
 
 class AutoClassifier(ZeroShotClassifier):

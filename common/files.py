@@ -83,16 +83,15 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         write_rows(file, rows)
 
 
+def as_written(cell: str) -> str:
+    """Without the apostrophe that `write_rows` may have added."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
+
+
 def read_csv(path: Path) -> Iterator[list[str]]:
     """The rows that `write_csv` was given, as text."""
     with open_text(path) as file:
-        for row in csv.reader(file):
-            yield [
-                cell[1:]
-                if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS)
-                else cell
-                for cell in row
-            ]
+        yield from ([*map(as_written, row)] for row in csv.reader(file))
 
 
 def require_new(output: Path, overwrite: bool, protected: Iterable[Path] = ()) -> None:

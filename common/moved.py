@@ -9,7 +9,7 @@ from typing import Any
 
 COMMANDS = (
     "train", "predict", "adapt", "report", "synthesize", "embed", "sweep", "baselines", "tables",
-    "figures",
+    "figures", "evaluate",
 )  # fmt: skip
 MOVED = {
     **{f"common.{name}": f"common.commands.{name}" for name in COMMANDS},
@@ -23,7 +23,7 @@ MOVED = {
     "common.limits": "common.run.limits",
     "common.pipeline": "common.run.pipeline",
     "common.training.device": "common.device",
-    "common.training.export": "common.inference.export",
+    "common.training.export": "common.inference.classifier",
     "common.training.fit": "common.methods.fit",
     "common.training.randomness": "common.randomness",
     "common.training.run_folder": "common.run.folder",

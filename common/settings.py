@@ -18,6 +18,7 @@ XLSA17_URL = "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip"
 IMAGE_ENCODER = "hf://facebook/dinov2-small"
 TEXT_ENCODER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 DEVICES = ("auto", "gpu", "cpu")
+MEAN_CLASSIFIERS = ("centroid", "dot")
 FIGURE_FORMATS = ("png", "pdf", "svg")
 ENCODER_HELP = "a KerasHub preset, an hf:// name or a folder"
 
@@ -256,7 +257,7 @@ class GanSettings(FitSettings):
         used_if=lambda values: _trains_gan(values) and values["max_epoch_updates"], at_least=0,
     )  # fmt: skip
     probe_samples: int = setting(
-        20, "rows behind each class's mean in the centroid probe; 0 is up to 200, in opposite pairs",
+        20, "rows for each class's mean in the centroid probe; 0 is up to 200, in opposite pairs",
         used_if=lambda values: _validated(values) and values["probe"] == "centroid", at_least=0,
     )  # fmt: skip
 
@@ -315,12 +316,22 @@ class ScoringSettings(Group):
     transductive: bool = setting(False, "also score after adapting to the unlabelled test rows")
     max_averaged_rows: int | None = setting(
         None, "centroid and dot hold no rows, and have this bound; auto is --max_synthesized_rows",
-        used_if=lambda values: values["classifier"] in ("centroid", "dot"), at_least=1,
+        used_if=lambda values: values["classifier"] in MEAN_CLASSIFIERS, at_least=1,
     )  # fmt: skip
     linear_samples: int = setting(
         0, "softmax and SVM on synthesized rows alone: the auto sample count; 0 tries several",
         used_if=lambda values: _linear_classifier(values) and values["linear_samples"], at_least=0,
     )  # fmt: skip
+
+    @property
+    def reads_means(self) -> bool:
+        """Whether the classifier needs no more of a class than the mean of its rows."""
+        return self.classifier in MEAN_CLASSIFIERS
+
+    @property
+    def means_are_features(self) -> bool:
+        """False where the generator gives each class's weights, as a bilinear method's does."""
+        return self.classifier != "dot"
 
 
 @dataclass(frozen=True)

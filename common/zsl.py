@@ -9,6 +9,7 @@ COMMANDS = {
     "train": "train and score a classifier",
     "predict": "classify features or photographs with it",
     "adapt": "improve it with a few examples, or with unlabelled ones",
+    "evaluate": "score it on rows that you have checked",
     "report": "write a page that shows why it errs",
     "synthesize": "export its synthesized features",
     "embed": "turn photographs into features",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from common import presets, run, zsl
+from common import Classifier, presets, run, zsl
 from common.data.dataset import Examples
 from common.errors import UserError
 from common.evaluation import probabilities
@@ -123,7 +123,8 @@ def test_two_steps_equal_one_and_the_run_is_never_changed(trained, tmp_path):
     twice = adapt(adapt(folder, "first", first), "second", second)
     once = GaussianClassifier.load(adapt(folder, "both", first | second))
     in_keras = keras.saving.load_model(twice / "model.keras")(FEATURES)
-    np.testing.assert_allclose(in_keras["all"], once.decision_function(FEATURES), atol=1e-3)
+    expected = np.exp(once.decision_function(FEATURES))
+    np.testing.assert_allclose(np.exp(in_keras["all"]), expected, atol=1e-3)
     assert np.mean(once.predict(FEATURES[LABELS == 39], among="unseen") == "dodo") > 0.8
     assert before == {path: path.read_bytes() for path in folder.iterdir()}
     with pytest.raises(UserError, match="is not empty"):
@@ -158,14 +159,14 @@ def test_probabilities_in_python_and_in_predict(trained, tmp_path):
     assert 0 < np.mean(top < 0.7) < 1
 
 
-def test_a_folder_of_format_1_adapts_if_it_is_given_its_training_data(own, tmp_path):
+@pytest.mark.parametrize("with_data", [False, True])
+def test_a_folder_of_format_1_adapts_with_or_without_its_training_data(own, tmp_path, with_data):
     old = shutil.copytree(ROOT / "tests" / "stored" / "format-1", tmp_path / "old")
     np.save(tmp_path / "x.npy", samples.FEATURES[samples.IS_UNSEEN])
     flags = ["adapt", f"--run_dir={old}", f"--output_dir={tmp_path}/new", "--among=unseen"]
     flags.append(f"--unlabelled={tmp_path}/x.npy")
-    with pytest.raises(UserError, match="give its training data as --dataset"):
-        zsl.dispatch(flags)
-    zsl.dispatch([*flags, f"--dataset={own}"])
+    zsl.dispatch([*flags, *[f"--dataset={own}"] * with_data])
+    assert len(Classifier.load(tmp_path / "new").lessons.training.labels) == 144 * with_data
     found = keras.saving.load_model(tmp_path / "new" / "model.keras")(np.load(tmp_path / "x.npy"))
     truth = np.array(samples.NAMES)[samples.LABELS[samples.IS_UNSEEN]]
     assert np.mean([name.decode() for name in found["unseen_class"].numpy()] == truth) > 0.85

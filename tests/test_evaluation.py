@@ -1,4 +1,3 @@
-import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,8 +9,9 @@ from common import presets
 from common.data.dataset import Examples, TrainingSet
 from common.evaluation import sample_counts
 from common.evaluation.calibration import Contest, best_offset
-from common.evaluation.classifiers import class_scores
+from common.evaluation.classifiers import fit_classifier
 from common.evaluation.metrics import harmonic_mean, mean_class_accuracy
+from common.features.steps import Chain
 from common.randomness import Seed
 from common.settings import ScoringSettings
 
@@ -51,9 +51,10 @@ def test_the_curve_and_the_best_offset_equal_brute_force(seed):
 
 
 def scores_of(classifier, examples, rows):
-    inputs = keras.Input((2,))
     settings = ScoringSettings(classifier=classifier, classifier_learning_rate=0.05)
-    return keras.Model(inputs, class_scores(inputs, examples, settings, Seed(0)))(rows).numpy()
+    step = Chain(fit_classifier(examples, settings, Seed(0)))
+    np.testing.assert_allclose(step.model(2, "scores")(rows), step(rows), rtol=1e-5, atol=1e-5)
+    return step(rows)
 
 
 def test_distance_classifiers_with_unequal_classes():

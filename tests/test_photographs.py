@@ -1,7 +1,6 @@
 """From photographs and words to predictions, through tiny encoders and the real ones."""
 
 import json
-import os
 import shutil
 
 import numpy as np
@@ -11,13 +10,12 @@ import scipy.io
 from common import ImageEncoder, TextEncoder, zsl
 from common.embedding import hub
 from common.errors import UserError
-from common.settings import IMAGE_ENCODER, TEXT_ENCODER
+from common.settings import IMAGE_ENCODER
 from tests import samples, tiny_encoders
 from tests.helpers import GaussianClassifier, read_csv, run_here
 from tests.tiny_encoders import COLOURS, photograph
 
 pytest.importorskip("keras_hub")
-NETWORK = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
 
 @pytest.fixture(scope="module")
@@ -142,16 +140,8 @@ def test_a_missing_extra_and_an_unknown_encoder_say_what_to_do(monkeypatch):
         hub.locate(IMAGE_ENCODER)
 
 
-def test_the_real_encoders_tell_colours_by_their_names(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    for name, value in NETWORK.items():
-        monkeypatch.setenv(name, value)
-    try:
-        for encoder in (IMAGE_ENCODER, TEXT_ENCODER):
-            hub.locate(encoder)
-    except UserError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
+@pytest.mark.usefixtures("real_encoders")
+def test_the_real_encoders_tell_colours_by_their_names(tmp_path):
     photos = tiny_encoders.write_photographs(tmp_path / "photos", count=4)
     results = run_here("gaussian", tmp_path / "run", f"--dataset={photos}")
     assert (results["data"]["features"], results["data"]["attributes"]) == (384, 384)

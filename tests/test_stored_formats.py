@@ -8,7 +8,7 @@ import pytest
 
 from afrnet_tf import AFRNetClassifier
 from baae_tf import BAAEClassifier
-from common import predict, presets, run
+from common import Classifier, predict, presets, run
 from common.experiments import tables
 from common.run.folder import RunFolder
 from tests import samples
@@ -96,3 +96,16 @@ def test_what_is_saved_has_no_argument_that_older_keras_refuses(tmp_path):
     )
     assert b"oov_method" in before
     assert b"oov_method" not in after
+
+
+@pytest.mark.parametrize("scores", sorted(STORED.glob("*/scores.txt")), ids=lambda p: p.parent.name)
+def test_saved_and_adapted_models_keep_their_scores_and_can_be_taught(scores, tmp_path):
+    """scores.txt is what the release that saved the folder gave for the first 12 rows."""
+    model = Classifier.load(scores.parent)
+    model.save(tmp_path)
+    for each in (model, Classifier.load(tmp_path)):
+        found = each.decision_function(FEATURES[:12])
+        np.testing.assert_allclose(found, np.loadtxt(scores), rtol=1e-3, atol=1e-2)
+    labels = LABELS if isinstance(model.classes_.tolist()[0], int) else np.array(NAMES)[LABELS]
+    pupil = model.with_examples(FEATURES[25:85], labels[25:85])
+    assert np.mean(pupil.predict(FEATURES[85:]) == labels[85:]) > 0.8

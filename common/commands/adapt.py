@@ -1,6 +1,6 @@
 """Improve a finished run without training: zsl adapt, or python -m common.adapt
 
-zsl adapt --run_dir=RUN --output_dir=NEW [--examples=FOLDER] [--unlabelled=PATH]
+zsl adapt --run_dir=RUN --output_dir=NEW [--examples=FOLDER_OR_CSV] [--unlabelled=PATH]
 """
 
 import dataclasses
@@ -8,30 +8,24 @@ import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from common import device, run
-from common.command_line import parse_command, require_flags, run_command
-from common.data.class_names import ClassIndex
+from common.command_line import optional_path, parse_command, require_flags, run_command
 from common.data.class_vectors import read_attributes
-from common.data.dataset import Examples, require_finite
+from common.data.dataset import Examples
 from common.data.descriptions import read_descriptions
-from common.data.own import FEATURE_FILES, list_examples
-from common.data.photographs import class_folders
-from common.data.rows import view
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.files import PARTIAL_PREFIX
 from common.inference import rows_to_classify
-from common.inference.about import BELIEF, Stored
-from common.inference.new_input import embedder_of, with_new_classes
+from common.inference.classifier import Classifier
+from common.inference.labelled_rows import feature_file, read_examples
+from common.inference.new_classes import with_new_classes
 from common.run.folder import RunFolder
 from common.settings import DEVICES, DataSettings, FitSettings, Group, RuntimeSettings, setting
-
-if TYPE_CHECKING:
-    from common.inference.export import Export
 
 
 @dataclass(frozen=True)
@@ -41,8 +35,9 @@ class AdaptSettings(Group):
     run_dir: str = setting("", "a finished run, a saved estimator, or an earlier --output_dir")
     output_dir: str = setting("", "a new folder for the adapted model")
     examples: str = setting(
-        "", "a folder of features and labels, or of class folders of photographs"
+        "", "class folders, a folder of features and labels, or a CSV of file or row, and class"
     )
+    features: str = setting("", "the features whose rows a CSV of --examples numbers")
     unlabelled: str = setting("", "a file of features, or a folder of photographs")
     among: str = setting(
         "all", "unseen says that no unlabelled row is of a seen class", ("all", "unseen")
@@ -50,46 +45,20 @@ class AdaptSettings(Group):
     attributes: str = setting("", "a file like attributes.csv, with classes to add first")
     descriptions: str = setting("", "a file like descriptions.csv, with classes to add first")
     skip_unreadable: bool = setting(False, "go on without photographs that cannot be read")
-    dataset: str = setting("", "for a folder of format 1: its training data")
+    dataset: str = setting("", "for a folder of format 1 or 2: its training data")
     data_dir: str = setting("", "where that is, if it is a benchmark that has moved")
     device: str = setting("auto", "where to run the encoders and the generator", DEVICES)
 
 
-def _feature_file(folder: Path) -> Path | None:
-    return next((path for name in FEATURE_FILES if (path := folder / name).exists()), None)
-
-
-def _examples(folder: Path, export: "Export", embedder: Embedder) -> tuple[np.ndarray, list[str]]:
-    if not folder.is_dir():
-        raise UserError(f"--examples={folder} is not a folder")
-    if file := _feature_file(folder):
-        listed = list_examples(folder)
-        assert listed.features
-        require_finite(listed.features.values, str(file))
-        rows = rows_to_classify.in_model_order(
-            listed.features, export.about, export.width, str(file)
-        ).values
-        if len(rows) != len(listed.names):
-            raise UserError(
-                f"{listed.place} has {len(listed.names)} labels, "
-                f"but {file.name} has {len(rows)} rows"
-            )
-        return view(rows), listed.names
-    embedder = embedder_of(export.about, embedder, for_images=True)
-    paths, names = class_folders(folder / "images" if (folder / "images").is_dir() else folder)
-    found = embedder.images(paths)
-    return found.vectors, [names[row] for row in found.kept]
-
-
-def _unlabelled(path: Path, export: "Export", embedder: Embedder) -> np.ndarray:
-    file = _feature_file(path) if path.is_dir() else path
+def _unlabelled(path: Path, model: Classifier, embedder: Embedder) -> np.ndarray:
+    file = feature_file(path) if path.is_dir() else path
     if file and file.suffix.lower() in (".npy", ".csv", ".tsv", ".txt", ".mat"):
-        return rows_to_classify.whole(file, export.about, export.width)
-    return rows_to_classify.embedded([path], export.about, embedder).values
+        return rows_to_classify.whole(file, model.provenance, model.width)
+    return rows_to_classify.embedded([path], model.provenance, embedder).values
 
 
-def _with_statistics(export: "Export", folder: RunFolder, settings: AdaptSettings) -> "Export":
-    from common.run.adapting import with_statistics
+def _with_training(model: Classifier, folder: RunFolder, settings: AdaptSettings) -> Classifier:
+    from common.run.adapting import with_training
 
     data, fit = DataSettings(seen_test_share=0), FitSettings()
     if folder.finished:
@@ -104,15 +73,22 @@ def _with_statistics(export: "Export", folder: RunFolder, settings: AdaptSetting
         raise UserError(
             f"--dataset={settings.dataset} is not the data that {folder.path} was trained on"
         )
-    export.require_width(dataset.train.features, settings.dataset)
-    positions = np.zeros(len(dataset.class_names), np.int64)
-    seen = dataset.train.seen
-    positions[seen] = export.described(
-        [dataset.class_names[each] for each in seen], settings.dataset
-    )
-    return with_statistics(
-        export, Examples(dataset.train.features, positions[dataset.train.labels]), fit
-    )
+    train = dataset.train
+    if (width := train.features.shape[1]) != model.width:
+        raise UserError(f"{settings.dataset} has {width} features, but the model {model.width}")
+    positions, names = np.zeros(len(dataset.class_names), np.int64), dataset.class_names
+    positions[train.seen] = model.described([names[n] for n in train.seen], settings.dataset)
+    return with_training(model, Examples(train.features, positions[train.labels]), fit)
+
+
+def _save_whole(model: Classifier, output: Path) -> None:
+    """Written beside its place and moved there, so that a kill leaves the name free."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=output.parent) as scratch:
+        model.save(staged := Path(scratch) / "model")
+        if output.exists():
+            output.rmdir()
+        staged.rename(output)
 
 
 def main(arguments: list[str]) -> None:
@@ -120,55 +96,37 @@ def main(arguments: list[str]) -> None:
     require_flags(settings, "run_dir", "output_dir")
     if not (settings.examples or settings.unlabelled):
         raise UserError("give --examples, --unlabelled or both")
+    if settings.features and not settings.examples:
+        raise UserError("--features goes with a CSV of --examples; a pile is --unlabelled")
     folder, output = Path(settings.run_dir).expanduser(), Path(settings.output_dir).expanduser()
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} exists and is not empty: give another --output_dir")
     if output.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"--output_dir must lie outside {folder}, which is never changed")
-    has_statistics = BELIEF in Stored.read(folder).files
-    attributes = (
-        read_attributes(Path(settings.attributes).expanduser()) if settings.attributes else None
-    )
-    described = (
-        read_descriptions(Path(settings.descriptions).expanduser())
-        if settings.descriptions
-        else None
-    )
+    model = Classifier.load(folder)
     start = partial(device.start, RuntimeSettings(device=settings.device))
     embedder = Embedder(skip_unreadable=settings.skip_unreadable, start=start)
 
-    with device.working_on(start()):
-        from common.inference.export import Export
-
-        export = Export.load(folder)
-        if settings.dataset and not has_statistics:
-            export = _with_statistics(export, RunFolder(folder), settings)
-        export.require_belief()
-        source = settings.descriptions or settings.attributes
-        export = with_new_classes(export, attributes, described, embedder, source)
-        if settings.examples:
-            rows, names = _examples(Path(settings.examples).expanduser(), export, embedder)
-            distinct, labels = np.unique(names, return_inverse=True)
-            known = ClassIndex(export.classes("all"), "the model")
-            # A misspelt class would otherwise become a new one without a word.
-            if new := [str(name) for name in distinct if known.find(name) is None]:
-                note(f"New classes, from examples alone ({len(new)}): {', '.join(new[:5])}")
-            export = export.with_examples(rows, distinct.tolist(), labels)
-            note(f"Learned from {len(rows):,} examples of {len(distinct):,} classes")
-        if settings.unlabelled:
-            rows = _unlabelled(Path(settings.unlabelled).expanduser(), export, embedder)
-            export = export.with_unlabelled(rows, settings.among)
+    if settings.dataset:
+        model = _with_training(model, RunFolder(folder), settings)
+    table, words = map(optional_path, (settings.attributes, settings.descriptions))
+    attributes = read_attributes(table) if table else None
+    described = read_descriptions(words) if words else None
+    model = with_new_classes(model, attributes, described, embedder, str(words or table))
+    if place := optional_path(settings.examples):
+        rows, labels = read_examples(place, optional_path(settings.features), model, embedder)
+        known, model = len(model.names), model.with_examples(rows, labels)
+        # A misspelt class would otherwise become a new one without a word.
+        if new := model.names[known:]:
+            note(f"New classes, from examples alone ({len(new)}): {', '.join(new[:5])}")
+        note(f"Learned from {len(rows):,} examples of {len(set(labels)):,} classes")
+    if place := optional_path(settings.unlabelled):
+        rows = _unlabelled(place, model, embedder)
+        before, model = model, model.with_unlabelled(rows, settings.among)
+        if model is not before:
             note(f"Learned from {len(rows):,} unlabelled rows")
-
-        # Written beside its place and moved there whole.
-        (output := output.resolve()).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=output.parent) as scratch:
-            (staged := Path(scratch) / "model").mkdir()
-            export.save(staged)
-            if output.exists():
-                output.rmdir()
-            staged.rename(output)
-    print(f"Adapted model: {output}")
+    _save_whole(model, output.resolve())
+    print(f"Adapted model: {output.resolve()}")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class BaselineSettings(Group):
 
 
 def main(arguments: list[str]) -> None:
-    groups = [BaselineSettings, *presets.groups_of("gaussian")]
+    groups: list[type[Group]] = [BaselineSettings, *presets.groups_of("gaussian")]
     command_line.help_if_asked(__doc__, groups, arguments, ("baselines", *MAIN_FLAGS))
     values = command_line.parse_flags([BaselineSettings], arguments, known_only=True)
     own = command_line.build(BaselineSettings, values)

@@ -4,12 +4,10 @@ zsl predict --run_dir=DIR --features=X.npy --output=predictions.csv
 zsl predict --run_dir=DIR --images=holiday/ --descriptions=new.csv --output=found.csv
 """
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,14 +23,10 @@ from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.files import require_new, write_csv, write_text
 from common.inference import ranking, rows_to_classify
-from common.inference.about import PREDICTOR, Stored
-from common.inference.new_input import with_new_classes
-from common.inference.numpy_model import NumpyModel, Unsupported
+from common.inference.classifier import Classifier
+from common.inference.new_classes import with_new_classes
 from common.run.folder import files_of_run
 from common.settings import DEVICES, Group, RuntimeSettings, setting
-
-if TYPE_CHECKING:
-    from common.inference.export import Export
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "among", "only", "top_k", "classes",
@@ -48,6 +42,7 @@ class PredictSettings(Group):
     features: str = setting("", "raw features, .npy, .csv or .mat, one row for each example")
     output: str = setting("", "the CSV to write: row (from 0) or file, class, score")
     among: str = setting("all", "the candidate classes", ("all", "unseen"))
+    only: str = setting("", "choose among these classes only, such as heron,egret")
     top_k: int = setting(1, "classes to list for each row, best first", at_least=1)
     attributes: str = setting("", "a file like attributes.csv, with classes to add as unseen")
     overwrite: bool = setting(False, "replace --output and --report if they exist")
@@ -81,52 +76,43 @@ def _check(settings: PredictSettings) -> None:
         require_new(output, settings.overwrite, inputs + photographs)
 
 
-def _open(
-    settings: PredictSettings, embedder: Embedder, stack: contextlib.ExitStack
-) -> "NumpyModel | Export":
-    """TensorFlow is started only if the generator is needed, or the model has other layers."""
-    folder = _path(settings.run_dir)
-    names = listed(settings.classes)
+def _open(settings: PredictSettings, embedder: Embedder) -> Classifier:
+    """With the classes that the flags add, and without those that they rule out."""
+    model, names = Classifier.load(_path(settings.run_dir)), listed(settings.classes)
     attributes = read_attributes(_path(settings.attributes), names) if settings.attributes else None
     described = read_descriptions(_path(settings.descriptions)) if settings.descriptions else None
-    if not (names or attributes or described or settings.explain or settings.device == "gpu"):
-        with contextlib.suppress(Unsupported):
-            return NumpyModel(folder / PREDICTOR)
-    stack.enter_context(device.working_on(embedder.start()))
-    from common.inference.export import Export
-
-    export = Export.load(folder)
     # With word vectors, the names pick the classes out of that file.
-    if names and (export.about.text_encoder or not attributes):
-        known = ClassIndex([*export.classes("all")], "the model")
+    if names and (model.provenance.text_encoder or not attributes):
+        known = ClassIndex(model.names, "the model")
         new = [name for name in names if known.find(name) is None]
         described = (names_as_descriptions(new, "--classes") | (described or {})) or None
     source = settings.descriptions or settings.attributes or "--classes"
-    return with_new_classes(export, attributes, described, embedder, source)
+    model = with_new_classes(model, attributes, described, embedder, source)
+    return model.among(listed(settings.only)) if settings.only else model
 
 
 def _explanations(
-    export: "Export", among: str, rows: np.ndarray, best: ranking.Best, shown: int
+    model: Classifier, among: str, rows: np.ndarray, best: ranking.Best, shown: int
 ) -> dict[str, np.ndarray]:
     """Each listed class is set against the next best."""
     from common.inference.explanation import explain
 
-    names = np.array(export.classes(among), object)
-    positions = np.flatnonzero(np.isin(export.classes("all"), names))
+    names = np.array(model.head(among).classes, object)
+    positions = np.array([*map(model.names.index, names)])
     own = best.columns[:, :shown].ravel()
     rival = best.columns[:, np.minimum(np.arange(1, shown + 1), len(names) - 1)].ravel()
-    reasons = explain(export, np.repeat(rows, shown, axis=0), positions[own], positions[rival])
+    reasons = explain(model, np.repeat(rows, shown, axis=0), positions[own], positions[rival])
     return {"runner_up": np.where(rival == own, "", names[rival]), "because": np.array(reasons)}
 
 
 def _columns(
-    model: "NumpyModel | Export",
+    model: Classifier,
     blocks: Iterable[Features],
     settings: PredictSettings,
     temperature: float | None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The output's columns by heading, for successive blocks: `top_k` lines for each row."""
-    names, done = np.array(model.classes(settings.among), object), 0
+    names, done = np.array(model.head(settings.among).classes, object), 0
     shown = min(settings.top_k, len(names))
     for block in blocks:
         scores, first = model.scores(block.values, settings.among), done
@@ -145,7 +131,7 @@ def _columns(
             if best.probabilities is not None:
                 columns["probability"] = best.probabilities[:, :shown]
                 columns["class"][columns["probability"] < settings.min_probability] = ""
-            if settings.explain and not isinstance(model, NumpyModel):
+            if settings.explain:
                 columns |= _explanations(model, settings.among, block.values[own], best, shown)
             yield {heading: column.ravel() for heading, column in columns.items()}
     kind = "photographs" if settings.images else "rows"
@@ -161,36 +147,29 @@ def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
 def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, PredictSettings, arguments, MAIN_FLAGS)
     _check(settings)
-    folder, output = _path(settings.run_dir), _path(settings.output)
-    stored = Stored.read(folder)
-    about, wanted = stored.about, settings.probabilities or settings.min_probability
-    temperature = about.temperature(settings.among) if wanted else None
     start = partial(device.start, RuntimeSettings(device=settings.device))
     embedder = Embedder(skip_unreadable=settings.skip_unreadable, start=start)
+    if settings.explain or settings.device == "gpu":
+        start()
+    model, output = _open(settings, embedder), _path(settings.output)
+    wanted, origin = settings.probabilities or settings.min_probability, model.provenance
+    temperature = model.temperature(settings.among) if wanted else None
+    blocks: Iterable[Features]
+    if settings.images:
+        blocks = [rows_to_classify.embedded([*map(_path, settings.images)], origin, embedder)]
+    else:
+        blocks = rows_to_classify.streamed(_path(settings.features), origin, model.width)
+    lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature))
+    lines = list(lines) if settings.report else lines
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(output, lines)
+    if settings.report:
+        from common.reporting.pages import photograph_page
 
-    with contextlib.ExitStack() as stack:
-        model = _open(settings, embedder, stack)
-        if isinstance(model, NumpyModel):
-            stored.require_classes(model.classes("all"), folder)
-        blocks: Iterable[Features]
-        if settings.images:
-            blocks = [rows_to_classify.embedded([*map(_path, settings.images)], about, embedder)]
-        else:
-            blocks = rows_to_classify.streamed(_path(settings.features), about, model.width)
-        lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature))
-        lines = list(lines) if settings.report else lines
-        output.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(output, lines)
-        if settings.report:
-            from common.reporting.pages import photograph_page
-
-            firsts = list(lines)[1 :: min(settings.top_k, len(model.classes(settings.among)))]
-            found = [
-                (Path(each[0]), each[1], each[2], each[3] if temperature else None)
-                for each in firsts
-            ]
-            _path(settings.report).parent.mkdir(parents=True, exist_ok=True)
-            write_text(_path(settings.report), photograph_page(found))
+        firsts = list(lines)[1 :: min(settings.top_k, len(model.head(settings.among).classes))]
+        found = [(Path(e[0]), e[1], e[2], e[3] if temperature else None) for e in firsts]
+        _path(settings.report).parent.mkdir(parents=True, exist_ok=True)
+        write_text(_path(settings.report), photograph_page(found))
 
 
 if __name__ == "__main__":

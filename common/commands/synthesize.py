@@ -15,7 +15,7 @@ from common.command_line import listed, parse_command, require_flags, run_comman
 from common.errors import UserError, note
 from common.files import atomic, require_new, write_csv
 from common.inference import rows_to_classify
-from common.inference.about import Stored
+from common.inference.classifier import Classifier
 from common.memory import FLOAT, require_memory
 from common.randomness import Seed
 from common.run.folder import files_of_run
@@ -71,37 +71,35 @@ def main(arguments: list[str]) -> None:
     if settings.features and settings.classes:
         raise UserError("--features maps real rows, so it takes no --classes")
     require_new(output, settings.overwrite, [real, *files_of_run(folder)])
-    Stored.read(folder)
+    model, labels = Classifier.load(folder), None
+    width = model.transform.output_width(model.width)
 
     def require_room(rows: int, width: int) -> None:
         require_memory(2 * FLOAT * rows * width, f"{rows:,} rows of {width:,} features")
         if output.suffix.lower() == ".mat" and FLOAT * rows * width >= MAT_BYTES:
             raise UserError("a MAT file holds at most 2 GB in a variable: write .npz")
 
-    with device.working_on(device.start(RuntimeSettings(device=settings.device))):
-        from common.evaluation.synthesis import has_noise, lazily, synthesize
-        from common.inference.export import Export
-
-        export, labels = Export.load(folder), None
-        width = export.transform.output_shape[1]
-        if settings.features:
-            require_room(
-                len(rows := rows_to_classify.whole(real, export.about, export.width)), width
-            )
-            features = np.asarray(lazily(export.transform, rows))
+    if settings.features:
+        require_room(
+            len(rows := rows_to_classify.whole(real, model.provenance, model.width)), width
+        )
+        features = np.asarray(model.transform(rows))
+    else:
+        network, names = model.require_generator("synthesizing"), model.names
+        if settings.classes in ("", "all"):
+            classes = np.flatnonzero((model.unseen | bool(settings.classes)) & model.is_described)
         else:
-            generator, names = export.require_generator("synthesizing"), export.classes("all")
-            if settings.classes in ("", "all"):
-                among = np.isin(names, export.classes(settings.classes or "unseen"))
-                classes = np.flatnonzero(among & ~np.isnan(export.semantics[:, 0]))
-            else:
-                classes = export.described(listed(settings.classes), "--classes")
+            classes = model.described(listed(settings.classes), "--classes")
+        with device.working_on(device.start(RuntimeSettings(device=settings.device))):
+            from common.evaluation.synthesis import has_noise, synthesize
+
+            generator = network.model()
             require_room(len(classes) * settings.samples_per_class, width)
             if not has_noise(generator):
                 note("warning: this method gives one point for each class, so its rows repeat")
             made = synthesize(
                 generator,
-                export.semantics,
+                model.semantics,
                 classes,
                 settings.samples_per_class,
                 Seed(settings.seed),

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_array, column_or_1d
 
 from common.data.class_names import ClassIndex, tidy
 from common.data.class_vectors import Attributes
@@ -37,6 +35,10 @@ def as_paths(X: Any) -> list[Path] | None:
 
 def as_features(X: Any, least_rows: int = 0) -> Features:
     """Neither a mapped array nor a sparse matrix is copied whole."""
+    # Imported here, so that the commands do not wait for them.
+    import scipy.sparse
+    from sklearn.utils.validation import check_array
+
     columns = list(getattr(X, "columns", ()))
     headings = tuple(columns) if all(isinstance(each, str) for each in columns) else ()
     try:
@@ -62,6 +64,8 @@ def as_features(X: Any, least_rows: int = 0) -> Features:
 
 def as_labels(y: ArrayLike, rows: int | None = None) -> tuple[list[Label], np.ndarray]:
     """The distinct labels, and each row's position among them."""
+    from sklearn.utils.validation import column_or_1d
+
     if y is None:
         raise UserError("fit requires y to be passed, but the target y is None")
     try:
@@ -72,6 +76,8 @@ def as_labels(y: ArrayLike, rows: int | None = None) -> tuple[list[Label], np.nd
         raise UserError(f"X has {rows} rows, but y has {len(given)}")
     if any(label is None or label != label for label in given):
         raise UserError("y has a missing label (None or NaN)")
+    if blank := [n for n, x in enumerate(given) if isinstance(x, str | bytes) and not x.strip()]:
+        raise UserError(f"y has a blank label in row {blank[0]} (from 0)")
     places = {label: place for place, label in enumerate(dict.fromkeys(given))}
     return list(map(_plain, places)), np.array([places[label] for label in given], np.int64)
 
@@ -98,6 +104,8 @@ class Classes:
 
 def as_classes(given: Any) -> Classes:
     """From a dict, a DataFrame, a Series, an array whose row numbers are classes, or names."""
+    import scipy.sparse
+
     columns: list[str] = []
     if scipy.sparse.issparse(given):
         given = given.toarray()

@@ -142,9 +142,13 @@ def _named_matrix(
     return Attributes([str(first + row) for row in range(len(values))], attribute_names, values)
 
 
-def first_row_number(labels: Collection[str], rows: int, source: str) -> int:
+def first_row_number(
+    labels: Collection[str],
+    rows: int,
+    source: str,
+    advice: str = "list the names of its rows in classes.txt beside it",
+) -> int:
     """0 or 1, where the labels show which way they count."""
-    advice = "list the names of its rows in classes.txt beside it"
     if not labels or not all(map(is_number, labels)):
         raise UserError(f"{source} has no class names: {advice}")
     numbers = {float(label.replace(",", ".")) for label in labels}

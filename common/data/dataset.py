@@ -1,7 +1,7 @@
 """The one dataset type. Fitting code is given a TrainingSet, which has no test rows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypedDict
@@ -35,6 +35,10 @@ class Examples:
         return Examples(
             features, self.labels[rows], ids=None if self.ids is None else self.ids[rows]
         )
+
+    def through(self, function: Callable[[np.ndarray], np.ndarray]) -> "Examples":
+        """With `function` of the features in their place."""
+        return Examples(function(self.features), self.labels, ids=self.ids)
 
     def numbered_among(self, classes: np.ndarray) -> "Examples":
         """With each label as its position in the sorted `classes`."""

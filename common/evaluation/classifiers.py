@@ -1,14 +1,13 @@
-"""The classifiers, each fitted on rows and laid out in stock Keras layers."""
+"""What --classifier names: each is fitted on rows, and maps a row to its classes' scores."""
 
 import math
 
 import numpy as np
 import tensorflow as tf
-from keras import KerasTensor, ops
 
 from common.data.dataset import Examples
 from common.errors import UserError
-from common.features.steps import Affine, nearness_to
+from common.features.steps import Affine, Nearest, RowMap, nearness_to
 from common.randomness import Seed
 from common.settings import ScoringSettings
 from common.training.adam import Adam
@@ -28,22 +27,16 @@ def hinge_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.reduce_max(scores + 1 - targets, axis=1) - own)
 
 
-def class_scores(
-    rows: KerasTensor, examples: Examples, settings: ScoringSettings, seed: Seed
-) -> KerasTensor:
-    """Fit a classifier on `examples`, and return its score of `rows` for each of their classes."""
-    classes = np.unique(examples.labels)
+def fit_classifier(examples: Examples, settings: ScoringSettings, seed: Seed) -> RowMap:
+    """It has an output for each class of `examples`, in ascending order."""
     if settings.classifier in ("softmax", "svm"):
-        return fit_linear(examples, settings, seed).layers(rows)
-    if settings.classifier == "dot":
-        return Affine(examples.class_means().T, np.zeros(len(classes), np.float32)).layers(rows)
-    if settings.classifier == "centroid":
-        nearness = nearness_to(examples.class_means()).layers(rows)
-    else:
-        to_each_example = ops.transpose(nearness_to(examples.features).layers(rows))
-        labels = examples.numbered_among(classes).labels
-        nearness = ops.transpose(ops.segment_max(to_each_example, labels, len(classes)))
-    return nearness - ops.sum(ops.square(rows), axis=1, keepdims=True)
+        return fit_linear(examples, settings, seed)
+    classes = np.unique(examples.labels)
+    if not settings.means_are_features:
+        return Affine(examples.class_means().T, np.zeros(len(classes), np.float32))
+    if settings.reads_means:
+        return Nearest(nearness_to(examples.class_means()), np.arange(len(classes)))
+    return Nearest(nearness_to(examples.features), examples.numbered_among(classes).labels)
 
 
 def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:

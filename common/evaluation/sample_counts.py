@@ -7,7 +7,7 @@ from common.settings import ScoringSettings
 
 # With real seen rows, a trained classifier's bias follows the ratio of synthesized to real.
 RATIOS_TO_REAL = (1, 3, 9, 27)
-COUNTS = {"nn": (1, 10, 50), "centroid": (200,), "dot": (200,), "softmax": (30, 100, 300)}
+NEIGHBOUR_COUNTS, MEAN_COUNTS, LINEAR_COUNTS = (1, 10, 50), (200,), (30, 100, 300)
 
 
 def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
@@ -15,12 +15,14 @@ def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
     if settings.samples_per_class:
         return [settings.samples_per_class]
     real_seen = settings.seen_features == "real"
-    counts: tuple[int, ...] = COUNTS.get(settings.classifier, COUNTS["softmax"])
-    if real_seen and settings.classifier in ("softmax", "svm"):
+    counts: tuple[int, ...] = LINEAR_COUNTS
+    if settings.classifier not in ("softmax", "svm"):
+        counts = MEAN_COUNTS if settings.reads_means else NEIGHBOUR_COUNTS
+    elif real_seen:
         counts = tuple(
             round(ratio * len(train.labels) / len(train.seen)) for ratio in RATIOS_TO_REAL
         )
-    elif settings.linear_samples and settings.classifier in ("softmax", "svm"):
+    elif settings.linear_samples:
         counts = (settings.linear_samples,)
     most = most_for_each(len(train.unseen if real_seen else train.semantics), settings)
     return sorted({min(count, most) for count in counts})
@@ -28,7 +30,7 @@ def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
 
 def most_for_each(classes: int, settings: ScoringSettings) -> int:
     """A class's share of the bound on all rows."""
-    averaged = settings.classifier in ("centroid", "dot") and settings.max_averaged_rows
+    averaged = settings.reads_means and settings.max_averaged_rows
     most = max((averaged or settings.max_synthesized_rows) // classes, 1)
     # Even, or one row would have no opposite.
     return most - most % 2 if settings.paired_noise and most > 1 else most

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import keras
 import numpy as np
 
 from common.data.dataset import Dataset, Examples
 from common.evaluation.calibration import Contest
 from common.evaluation.metrics import mean_class_accuracy, per_class_accuracy
-from common.evaluation.predictor import score_blocks
 from common.evaluation.probabilities import calibration_error, probabilities, reliability
 from common.evaluation.sections import Calibration, Details, Sections
 
@@ -33,7 +31,7 @@ class Guesses(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a predictor did on each test row. The contest is before calibration.
+    """How a classifier did on each test row. The contest is before calibration.
 
     `guesses["all"]` has the seen test rows, then the unseen ones.
     """
@@ -96,15 +94,6 @@ class Outcome:
         if "all" in bins:
             found["generalized_error"] = calibration_error(bins["all"])
         return found
-
-
-def evaluate(
-    predictor: keras.Model,
-    dataset: Dataset,
-    built_in_offset: float,
-    temperatures: Mapping[str, float] | None = None,
-) -> Outcome:
-    return judge(partial(score_blocks, predictor), dataset, built_in_offset, temperatures)
 
 
 def judge(

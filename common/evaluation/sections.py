@@ -73,6 +73,13 @@ class Details(TypedDict, total=False):
     curve: Curve
 
 
+class Intervals(TypedDict):
+    """95% bounds for "top1" and "unseen", over so many held-out classes."""
+
+    classes: int
+    bounds: dict[str, list[float]]
+
+
 def mean_sections(folds: Sequence[Sections]) -> Sections:
     """Of the sections that every fold has."""
     parts: Any = folds

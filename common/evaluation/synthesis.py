@@ -1,13 +1,14 @@
-"""Running a saved transform or generator on NumPy rows, in blocks."""
+"""Running a generator on NumPy rows, in blocks."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import keras
 import numpy as np
 
 from common.data.dataset import Examples, blocks
-from common.data.rows import view
 from common.errors import UserError
+from common.features.steps import Chain
 from common.randomness import Seed
 from common.settings import ScoringSettings
 
@@ -18,24 +19,6 @@ PROTOTYPE_WORK = 5 * 10**10
 
 def _empty_rows(count: int, model: keras.Model) -> np.ndarray:
     return np.empty((count, model.output_shape[1]), np.float32)
-
-
-def transformed(
-    transform: keras.Model, examples: Examples, out: np.ndarray | None = None
-) -> Examples:
-    rows = _empty_rows(len(examples.labels), transform) if out is None else out
-    for block in blocks(len(rows)):
-        rows[block] = transform(examples.features[block])
-    return Examples(rows, examples.labels)
-
-
-def lazily(transform: keras.Model, features: np.ndarray) -> np.ndarray:
-    """Transformed rows. Many are computed only as they are read."""
-    return view(features, function=lambda rows: np.asarray(transform(rows)))
-
-
-def transformed_lazily(transform: keras.Model, examples: Examples) -> Examples:
-    return Examples(lazily(transform, examples.features), examples.labels)
 
 
 def has_noise(generator: keras.Model) -> bool:
@@ -118,19 +101,19 @@ def stand_ins(
     unseen: np.ndarray,
     count: int,
     seed: Seed,
-    real_seen: tuple[keras.Model, Examples] | None = None,
-    settings: ScoringSettings | None = None,
+    settings: ScoringSettings,
+    real_seen: tuple[Chain, Examples] | None = None,
 ) -> Examples:
     """The seen classes' rows, then the unseen classes', made in one array to save a copy.
 
     `real_seen` is a transform and the real rows to put through it, in place of synthesized ones.
     Where the classifier of `settings` reads only each class's mean, that is all there is.
     """
-    paired = bool(settings and settings.paired_noise)
+    paired = settings.paired_noise
     seen_seed, unseen_seed = seed.child("seen"), seed.child("unseen")
-    if settings and settings.classifier in ("centroid", "dot"):
+    if settings.reads_means:
         if real_seen:
-            means = transformed_lazily(*real_seen).class_means()
+            means = real_seen[1].through(real_seen[0].view).class_means()
         else:
             means = synthesized_means(generator, semantics, seen, count, seen_seed, paired)
         others = synthesized_means(generator, semantics, unseen, count, unseen_seed, paired)
@@ -139,7 +122,7 @@ def stand_ins(
     cut = len(real_seen[1].labels) if real_seen else len(seen) * count
     rows = _empty_rows(cut + len(unseen) * count, generator)
     if real_seen:
-        first = transformed(*real_seen, rows[:cut])
+        first = real_seen[1].through(partial(real_seen[0], out=rows[:cut]))
     else:
         first = synthesize(generator, semantics, seen, count, seen_seed, rows[:cut], paired)
     second = synthesize(generator, semantics, unseen, count, unseen_seed, rows[cut:], paired)

@@ -11,6 +11,7 @@ from common.data import catalog
 from common.errors import UserError
 from common.experiments.rendering import title_of
 from common.experiments.tables import NOT_COLUMNS, Run, by_configuration, untested
+from common.inference.classifier import Classifier
 from common.randomness import Seed
 from common.reporting import figures
 from common.reporting.summary import metrics_of
@@ -68,16 +69,14 @@ def draw_embeddings(path: Path, runs: Sequence[Run]) -> None:
     from sklearn.manifold import TSNE
 
     from common.evaluation.synthesis import synthesize
-    from common.inference.export import Export
 
     panels = {}
     for run, label in zip(runs, labels(runs), strict=True):
         assert run.folder
-        export = Export.load(run.folder.path)
-        names = np.array(export.classes("all"))
-        classes = np.flatnonzero(np.isin(names, export.classes("unseen")))[:EMBEDDED_CLASSES]
-        generator = export.require_generator("a plot of synthesized features")
-        samples = synthesize(generator, export.semantics, classes, EMBEDDED_SAMPLES, Seed(0))
+        model = Classifier.load(run.folder.path)
+        names, classes = np.array(model.names), np.flatnonzero(model.unseen)[:EMBEDDED_CLASSES]
+        generator = model.require_generator("a plot of synthesized features").model()
+        samples = synthesize(generator, model.semantics, classes, EMBEDDED_SAMPLES, Seed(0))
         points = TSNE(random_state=0).fit_transform(samples.features)
         panels[label.replace(" --", "\n--", 1)] = (points, names[samples.labels].tolist())
     figures.draw_embeddings(path, panels)

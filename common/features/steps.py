@@ -1,19 +1,52 @@
-"""Fitted transforms. Each applies to NumPy rows, and lays itself out in stock Keras layers."""
+"""Fitted maps from rows to rows, as plain arrays.
+
+Each one applies to NumPy rows, and lays itself out in stock Keras layers when it is given a
+Keras tensor. Keras is imported only then.
+"""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import keras
 import numpy as np
-from keras import KerasTensor, ops
 
-from common.data.rows import blocks, view
+from common.data.rows import blocks, score_blocks_of, view
+
+if TYPE_CHECKING:
+    import keras
 
 
-class Step(Protocol):
+class RowMap(Protocol):
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
 
-    def layers(self, rows: KerasTensor) -> KerasTensor: ...
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor": ...
+
+
+def operations(rows: Any) -> Any:
+    """NumPy for an array, and `keras.ops`, which has the same functions, for a Keras tensor."""
+    if isinstance(rows, np.ndarray):
+        return np
+    from keras import ops
+
+    return ops
+
+
+def apply(step: RowMap, rows: Any) -> Any:
+    return step(rows) if isinstance(rows, np.ndarray) else step.layers(rows)
+
+
+class Formula:
+    """A map whose one `__call__` serves arrays and Keras tensors alike."""
+
+    def __call__(self, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor":
+        return self(rows)
+
+
+def squared_lengths(rows: Any) -> Any:
+    ops = operations(rows)
+    return ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -26,10 +59,10 @@ class Affine:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.weights + self.offset
 
-    def layers(self, rows: KerasTensor) -> KerasTensor:
-        layer = keras.layers.Dense(
-            self.weights.shape[1], kernel_initializer="zeros", dtype="float32"
-        )
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor":
+        from keras.layers import Dense
+
+        layer = Dense(self.weights.shape[1], kernel_initializer="zeros", dtype="float32")
         outputs = layer(rows)
         layer.set_weights([self.weights, self.offset])
         return outputs
@@ -45,69 +78,53 @@ class Rescale:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.scale + self.offset
 
-    def layers(self, rows: KerasTensor) -> KerasTensor:
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor":
         # Not Rescaling, which takes a vector for an image's channels under channels_first.
         return rows * self.scale.astype(np.float32) + self.offset.astype(np.float32)
 
 
 @dataclass(frozen=True)
-class SignedPower:
+class SignedPower(Formula):
     """sign(rows) |rows|^exponent, with an exponent for each column."""
 
     exponents: np.ndarray
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return np.sign(rows) * np.abs(rows) ** self.exponents
-
-    def layers(self, rows: KerasTensor) -> KerasTensor:
+    def __call__(self, rows: Any) -> Any:
+        ops = operations(rows)
         return ops.sign(rows) * ops.power(ops.abs(rows), self.exponents)
 
 
 @dataclass(frozen=True)
-class Select:
+class Select(Formula):
     columns: np.ndarray
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:, self.columns]
-
-    def layers(self, rows: KerasTensor) -> KerasTensor:
-        return ops.take(rows, self.columns, axis=1)
+    def __call__(self, rows: Any) -> Any:
+        return operations(rows).take(rows, self.columns, axis=1)
 
 
 @dataclass(frozen=True)
-class UnitLength:
+class UnitLength(Formula):
     """Rows of length 1, after a signed square root if `root`. A zero row stays zero."""
 
     root: bool
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        if self.root:
-            rows = np.sign(rows) * np.sqrt(np.abs(rows))
-        return rows / np.sqrt(np.square(rows).sum(axis=1, keepdims=True) + 1e-30)
-
-    def layers(self, rows: KerasTensor) -> KerasTensor:
+    def __call__(self, rows: Any) -> Any:
+        ops = operations(rows)
         if self.root:
             rows = ops.sign(rows) * ops.sqrt(ops.abs(rows))
-        return rows / ops.sqrt(ops.sum(ops.square(rows), axis=1, keepdims=True) + 1e-30)
+        return rows / ops.sqrt(squared_lengths(rows) + 1e-30)
 
 
 @dataclass(frozen=True)
-class Rbf:
+class Rbf(Formula):
     """exp(-gamma |row - centre|^2) for each centre."""
 
     centres: np.ndarray
     gamma: float
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        closeness = self._linear_part()(rows) - np.square(rows).sum(axis=1, keepdims=True)
-        return np.exp(self.gamma * closeness)
-
-    def layers(self, rows: KerasTensor) -> KerasTensor:
-        lengths = ops.sum(ops.square(rows), axis=1, keepdims=True)
-        return ops.exp(self.gamma * (self._linear_part().layers(rows) - lengths))
-
-    def _linear_part(self) -> Affine:
-        return nearness_to(self.centres)
+    def __call__(self, rows: Any) -> Any:
+        closeness = apply(nearness_to(self.centres), rows) - squared_lengths(rows)
+        return operations(rows).exp(self.gamma * closeness)
 
 
 def nearness_to(points: np.ndarray) -> Affine:
@@ -117,22 +134,88 @@ def nearness_to(points: np.ndarray) -> Affine:
     return Affine(doubled, -np.einsum("ij,ij->i", points, points))
 
 
+@dataclass(frozen=True)
+class Nearest:
+    """Minus the squared distance to each class's nearest point.
+
+    `nearness` is `nearness_to` the points, and `owners` numbers their classes from 0.
+    """
+
+    nearness: Affine
+    owners: np.ndarray
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.owners, kind="stable")
+        starts = np.unique(self.owners[order], return_index=True)[1]
+        best = np.empty((len(rows), len(starts)), np.float32)
+        for block in score_blocks_of(len(rows), len(order)):
+            best[block] = np.maximum.reduceat(self.nearness(rows[block]).take(order, 1), starts, 1)
+        return best - squared_lengths(rows)
+
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor":
+        ops, best = operations(rows), self.nearness.layers(rows)
+        if not np.array_equal(self.owners, np.arange(len(self.owners))):
+            classes = int(self.owners.max()) + 1
+            best = ops.transpose(ops.segment_max(ops.transpose(best), self.owners, classes))
+        return best - squared_lengths(rows)
+
+
+@dataclass(frozen=True)
+class Quadratic(Formula):
+    """rows^2 @ squares + linear(rows)."""
+
+    squares: np.ndarray
+    linear: Affine
+
+    def __call__(self, rows: Any) -> Any:
+        of_squares = Affine(self.squares, np.zeros_like(self.linear.offset))
+        return apply(of_squares, operations(rows).square(rows)) + apply(self.linear, rows)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Formula):
+    def __call__(self, rows: Any) -> Any:
+        ops = operations(rows)
+        shifted = rows - ops.max(rows, axis=1, keepdims=True)
+        return shifted - ops.log(ops.sum(ops.exp(shifted), axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Exp(Formula):
+    def __call__(self, rows: Any) -> Any:
+        return operations(rows).exp(rows)
+
+
+@dataclass(frozen=True)
+class Sum(Formula):
+    """What each of `parts` makes of the rows, added up."""
+
+    parts: tuple["Chain", ...]
+
+    def __call__(self, rows: Any) -> Any:
+        first, *others = (apply(part, rows) for part in self.parts)
+        return sum(others, first)
+
+
 class Chain:
     """Steps in order. Without any, the identity."""
 
-    def __init__(self, *steps: Step) -> None:
-        self.steps: tuple[Step, ...] = tuple(
+    def __init__(self, *steps: RowMap) -> None:
+        self.steps: tuple[RowMap, ...] = tuple(
             each for step in steps for each in (step.steps if isinstance(step, Chain) else [step])
         )
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Works in blocks, so that only the result is ever as long as the input."""
-        if not self.steps:
+        if not self.steps and out is None:
             return rows
-        result = np.empty((len(rows), self._apply(rows[:1]).shape[1]), np.float32)
-        for block in blocks(len(rows)):
-            result[block] = self._apply(rows[block])
-        return result
+        for block in blocks(max(len(rows), 1)):
+            part = self._apply(rows[block])
+            if out is None:
+                out = np.empty((len(rows), part.shape[1]), np.float32)
+            out[block] = part
+        assert out is not None
+        return out
 
     def view(self, rows: np.ndarray) -> np.ndarray:
         """The same, but a large result is computed only as its rows are read."""
@@ -141,14 +224,21 @@ class Chain:
     def _apply(self, rows: np.ndarray) -> np.ndarray:
         for step in self.steps:
             rows = step(rows)
-        return rows
+        return rows.astype(np.float32, copy=False)
 
-    def layers(self, rows: KerasTensor) -> KerasTensor:
+    def output_width(self, width: int) -> int:
+        """How many numbers come out for a row of `width`."""
+        with np.errstate(all="ignore"):
+            return self(np.zeros((1, width), np.float32)).shape[1]
+
+    def layers(self, rows: "keras.KerasTensor") -> "keras.KerasTensor":
         for step in self.steps:
             rows = step.layers(rows)
         return rows
 
-    def model(self, width: int, name: str) -> keras.Model:
+    def model(self, width: int, name: str) -> "keras.Model":
+        import keras
+
         inputs = keras.Input((width,))
         return keras.Model(
             inputs, keras.layers.Identity(dtype="float32")(self.layers(inputs)), name=name

@@ -9,7 +9,6 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -17,7 +16,7 @@ import numpy as np
 from common.data.dataset import Examples
 from common.data.rows import blocks, score_blocks_of, view
 from common.evaluation.probabilities import probabilities
-from common.files import atomic
+from common.features.steps import Affine, Quadratic
 
 ROUNDS = 20
 
@@ -52,8 +51,12 @@ class Belief:
     sums: np.ndarray
     choices: Choices = Choices()
 
+    @cached_property
+    def projection(self) -> Affine:
+        return Affine(self.row_map[:-1], self.row_map[-1])
+
     def project(self, rows: np.ndarray) -> np.ndarray:
-        return view(rows, function=lambda part: part @ self.row_map[:-1] + self.row_map[-1])
+        return view(rows, function=self.projection)
 
     @cached_property
     def posterior(self) -> tuple[np.ndarray, np.ndarray]:
@@ -70,15 +73,15 @@ class Belief:
         at_first = self.choices.prior_scale * self.errors.sum()
         return np.minimum(self.posterior[1].sum(axis=1) / at_first, 1)
 
-    @cached_property
-    def score_map(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log-likelihood of z under each class is z^2 @ first + z @ second + third."""
+    def scorer(self, among: str) -> Quadratic:
+        """From a projected row to its log-likelihood under each class of the group."""
         (means, variances), choices, doubt = self.posterior, self.choices, self.doubt
-        precisions = 1 / (1 + variances)
+        precisions, classes = 1 / (1 + variances), self._among(among)
         bonus = doubt * choices.uncertain_bonus + (1 - doubt) * choices.certain_bonus
         constant = (np.log(precisions) - precisions * np.square(means)).sum(axis=1) / 2
         constant = (constant + self.unseen * bonus).astype(np.float32)
-        return -precisions.T / 2, (precisions * means).T, constant
+        linear = Affine((precisions * means)[classes].T, constant[classes])
+        return Quadratic(-precisions[classes].T / 2, linear)
 
     def _among(self, among: str) -> np.ndarray:
         return np.flatnonzero(self.unseen | (among == "all"))
@@ -90,9 +93,9 @@ class Belief:
     def _scored_blocks(
         self, rows: np.ndarray, among: str
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        square, linear, constant = (each[..., self._among(among)] for each in self.score_map)
-        for part in map(rows.__getitem__, score_blocks_of(len(rows), len(constant))):
-            yield part, np.square(part) @ square + part @ linear + constant
+        scorer = self.scorer(among)
+        for part in map(rows.__getitem__, score_blocks_of(len(rows), len(self.counts))):
+            yield part, scorer(part)
 
     def with_choices(self, **changes: float) -> Self:
         return dataclasses.replace(self, choices=dataclasses.replace(self.choices, **changes))
@@ -139,19 +142,3 @@ class Belief:
             counts=np.append(self.counts, np.zeros(count)),
             sums=np.concatenate([self.sums, np.zeros((count, width))]),
         )
-
-    def reordered(self, order: np.ndarray) -> Self:
-        by_class = ("prototypes", "described", "unseen", "counts", "sums")
-        return dataclasses.replace(self, **{name: getattr(self, name)[order] for name in by_class})
-
-    def save(self, path: Path) -> None:
-        names = (field.name for field in dataclasses.fields(self) if field.name != "choices")
-        with atomic(path) as partial:
-            np.savez(partial, **{name: getattr(self, name) for name in names}, **vars(self.choices))
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            arrays = dict(stored)
-        choices = Choices(**{name: float(arrays.pop(name)) for name in vars(Choices())})
-        return cls(**arrays, choices=choices)

@@ -76,13 +76,17 @@ def _ridge(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return inputs.T @ np.linalg.solve(gram + penalty * np.eye(len(gram)), targets)
 
 
-def with_tests(dataset: Dataset, change: Callable[[Examples], Examples]) -> Dataset:
-    seen, unseen = change(dataset.test_seen), change(dataset.test_unseen)
+def with_tests(dataset: Dataset, function: Callable[[np.ndarray], np.ndarray]) -> Dataset:
+    """With `function` of the test rows in their place."""
+    seen, unseen = dataset.test_seen.through(function), dataset.test_unseen.through(function)
     return dataclasses.replace(dataset, test_seen=seen, test_unseen=unseen)
 
 
 def sampled_tests(dataset: Dataset) -> Dataset:
-    return with_tests(dataset, lambda part: sampled(part, VALIDATION_ROWS, Seed(0)))
+    seen, unseen = (
+        sampled(part, VALIDATION_ROWS, Seed(0)) for part in (dataset.test_seen, dataset.test_unseen)
+    )
+    return dataclasses.replace(dataset, test_seen=seen, test_unseen=unseen)
 
 
 def drawn_shots(labels: np.ndarray, shots: int, seed: Seed) -> np.ndarray:

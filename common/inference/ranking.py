@@ -17,11 +17,6 @@ class Best(NamedTuple):
     probabilities: np.ndarray | None
 
 
-def require_width(given: int, width: int, source: str) -> None:
-    if given != width:
-        raise UserError(f"{source} has {given} features in a row, but the model takes {width}")
-
-
 def finite(blocks: Iterable[np.ndarray], done: int = 0) -> Iterator[np.ndarray]:
     """Refuses a row that overflows, whose best class would merely be the first."""
     for scores in blocks:

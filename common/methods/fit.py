@@ -8,7 +8,7 @@ import numpy as np
 from common.data.dataset import Examples, TrainingSet
 from common.errors import UserError
 from common.features.scaling import fit_normalisation, fit_scaling
-from common.features.steps import Chain, Step
+from common.features.steps import Chain, RowMap
 from common.settings import FitSettings
 from common.training.gan import Gan
 
@@ -27,7 +27,7 @@ class Fit:
     transform: Chain
     generator: keras.Model | None = None
     gan: Gan | None = None
-    scores: keras.Model | Step | None = None
+    scores: keras.Model | RowMap | None = None
 
     def __post_init__(self) -> None:
         if (self.generator is None) == (self.scores is None):
@@ -47,7 +47,7 @@ def fit_transform(train: TrainingSet, semantics: np.ndarray, settings: FitSettin
 
 
 def generator_model(
-    semantic_width: int, prepare: Chain, gan: Gan, prototypes: Step | None = None
+    semantic_width: int, prepare: Chain, gan: Gan, prototypes: RowMap | None = None
 ) -> keras.Model:
     """G([semantics; noise]), plus the predicted prototype if there is one."""
     raw = keras.Input((semantic_width,), name="semantics")

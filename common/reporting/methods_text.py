@@ -10,7 +10,7 @@ from common import methods, presets
 from common.command_line import spell
 from common.data import catalog
 from common.reporting.records import Results, Setting
-from common.reporting.summary import ranking_rows, score_rows, warnings_of
+from common.reporting.summary import ranking_rows, score_rows, validation_caveat, warnings_of
 from common.reporting.text import markdown, markdown_table
 from common.settings import DataSettings, FitSettings, GanSettings, RunSettings
 
@@ -100,6 +100,7 @@ def _validation_lines(settings: RunSettings, results: Results) -> Iterator[str]:
         f"{kind} seen classes played the unseen role, with a validation T of "
         f"{validation['zsl']['top1']:.1f}. No test row had a part in any choice."
     )
+    yield from validation_caveat(results).splitlines()
     for number, names in enumerate(validation.get("classes", ()), 1):
         more = f", and {len(names) - LISTED_CLASSES} more" * (len(names) > LISTED_CLASSES)
         yield markdown(
@@ -131,6 +132,7 @@ def _settings_table(values: Mapping[str, Setting], origin: Callable[[str], str])
 
 def describe_run(settings: RunSettings, given: Collection[str], results: Results) -> str:
     chosen = "chosen on validation" if settings.protocol.validate else "first value, not validated"
+    defaults = presets.resolve(settings.method, []).values()
 
     def origin(name: str) -> str:
         if (
@@ -140,7 +142,9 @@ def describe_run(settings: RunSettings, given: Collection[str], results: Results
             return "follows from the rest"
         if name in results["choices"]:
             return chosen
-        return "given" if name in (*given, "dataset", "preset") else "preset"
+        if name in ("dataset", "preset"):
+            return "default" if settings.values()[name] == defaults[name] else "given"
+        return "given" if name in given else "preset"
 
     def listed(lines: Iterable[str]) -> str:
         return "\n".join(f"- {line}" for line in lines)

@@ -12,11 +12,11 @@ import numpy as np
 from common import methods
 from common.data import catalog
 from common.embedding.pictures import thumbnail
-from common.inference.about import CLASSES, Stored
+from common.inference.manifest import CLASSES, Manifest
 from common.reporting import figures, stored
 from common.reporting.methods_text import reads
 from common.reporting.records import Prediction, Results
-from common.reporting.summary import ranking_rows, score_rows, warnings_of
+from common.reporting.summary import ranking_rows, score_rows, validation_caveat, warnings_of
 from common.reporting.text import Html, html_table, image, page, tag, tile
 from common.settings import RunSettings
 
@@ -34,13 +34,13 @@ class _Vectors:
     def of(cls, folder: Path) -> "_Vectors | None":
         if not (folder / CLASSES).exists():
             return None
-        saved = Stored.read(folder)
+        saved = Manifest.read(folder)
         described = {name: row for name, row in saved.semantics.items() if row}
         values = np.array(list(described.values()), np.float32)
-        count = values.shape[1] - saved.about.text_columns
-        if saved.attribute_names:
+        count = values.shape[1] - saved.provenance.text_columns
+        if saved.provenance.attribute_names:
             values[:, :count] /= np.ptp(values[:, :count], axis=0) + 1e-30
-        names = saved.attribute_names or [f"attribute {n}" for n in range(1, count + 1)]
+        names = saved.provenance.attribute_names or [f"attribute {n}" for n in range(1, count + 1)]
         return cls(dict(zip(described, values, strict=True)), names)
 
     def differences(self, first: str, second: str) -> str:
@@ -75,6 +75,7 @@ def _scores(settings: RunSettings, results: Results) -> Iterator[str]:
         "Per-class accuracy in percent. T is for unseen classes among themselves. u and s are for "
         "unseen and seen classes among all, and H is their harmonic mean.",
     )
+    yield from (tag("p", line) for line in validation_caveat(results).splitlines())
     if ranking := ranking_rows(results):
         yield html_table(list(ranking[0]), [list(row.values()) for row in ranking])
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple, NotRequired, TypedDict
 
 from common.data.dataset import Counts, EncoderRecord
-from common.evaluation.sections import Adapted, Calibration, Details, Realism, Sections
+from common.evaluation.sections import Adapted, Calibration, Details, Intervals, Realism, Sections
 
 Setting = str | int | float | bool | None
 # A row of history.csv: the stage, the epoch, and each loss's mean.
@@ -54,6 +54,7 @@ class Validation(Sections, total=False):
     reached_ceiling: bool
     at_chance: bool
     classes: list[list[str]]
+    intervals: Intervals
     realism: Realism
     ranking: list[Ranked]
     left_out: list[str]

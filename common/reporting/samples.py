@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from common.data.dataset import Dataset, Examples
+from common.data.dataset import Dataset
 from common.evaluation.synthesis import has_noise, synthesize
 from common.features.semantics import pca
 from common.randomness import Seed
@@ -20,7 +20,7 @@ def sample_points(trained: Trained, dataset: Dataset) -> list[SamplePoint]:
     groups = test.rows_by_class()
     kept = np.unique(np.linspace(0, len(groups) - 1, CLASSES).astype(int))
     real = test.take(np.concatenate([groups[each][:ROWS] for each in kept]))
-    real = Examples(np.asarray(trained.transform(real.features[:])), real.labels)
+    real = real.through(trained.transform)
     count = ROWS if has_noise(trained.generator) else 1
     made = synthesize(
         trained.generator, dataset.train.semantics, np.unique(real.labels), count, Seed(0)

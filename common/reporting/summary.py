@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from common.errors import UserError
+from common.evaluation.intervals import FEWEST_CLASSES
 from common.reporting import published
 from common.reporting.records import Report, Results
 from common.settings import RunSettings
@@ -75,6 +76,28 @@ def ranking_rows(results: Results) -> list[dict[str, str | float]]:
     return rows
 
 
+def validation_caveat(results: Report) -> str:
+    """How far validation's figures can be trusted. Empty for a run that did not record it."""
+    validation = results.get("validation", {})
+    if not (intervals := validation.get("intervals")):
+        return ""
+    scores, shown = metrics_of(validation), []
+    for key, name in (("top1", "T"), ("unseen", "calibrated_u" if "AUSUC" in scores else "u")):
+        if name in scores:
+            low, high = intervals["bounds"][key]
+            shown.append(f"{name.replace('_', ' ')} {scores[name]:.1f} ({low:.0f} to {high:.0f})")
+    text = (
+        f"Validation, with 95% intervals over its {intervals['classes']} held-out classes: "
+        f"{', '.join(shown)}."
+    )
+    if intervals["classes"] < FEWEST_CLASSES:
+        text += (
+            "\nThey are too few to tell how unseen classes will do, which may be far worse. "
+            "Check some rows with zsl evaluate."
+        )
+    return text
+
+
 def summarise(settings: RunSettings, results: Results) -> str:
     table = [{"": name, **row} for name, row in score_rows(settings, results).items()]
     if not table:
@@ -82,6 +105,7 @@ def summarise(settings: RunSettings, results: Results) -> str:
     figures = published.figures_for(settings, results["data"]["official"])
     footnotes = map(published.footnote, sorted({figure.table for figure in figures.values()}))
     lines = [tabulate(table, "keys", floatfmt=".1f"), *filter(None, footnotes)]
+    lines += filter(None, [validation_caveat(results)])
     if ranking := ranking_rows(results):
         lines[:0] = [tabulate(ranking, "keys", floatfmt=".1f"), "The first is the one saved.", ""]
     return "\n".join(lines)
@@ -94,10 +118,13 @@ def is_at_chance(results: Report) -> bool:
 def warnings_of(settings: RunSettings, results: Report) -> list[str]:
     found = []
     if is_at_chance(results):
-        judge = "validation" if "validation" in results else "accuracy on the training classes"
+        on_validation = results.get("validation", {}).get("at_chance")
+        judge = "validation" if on_validation else "accuracy on the training classes"
+        was_trained = results.get("training", {}).get("updates")
+        diverged = "training may have diverged (try a lower --learning_rate), or "
         found.append(
-            f"{judge} is no better than chance: training may have diverged (try a lower "
-            "--learning_rate), or the class vectors may say nothing of the features"
+            f"{judge} is no better than chance: {diverged if was_trained else ''}"
+            "the class vectors may say nothing of the features"
         )
     if results.get("validation", {}).get("reached_ceiling"):
         epochs = settings.values().get("epochs")

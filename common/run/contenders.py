@@ -5,27 +5,27 @@ import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
 from common import methods, presets
-from common.data.dataset import Dataset, TrainingSet
-from common.data.rows import score_blocks_of
+from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
 from common.errors import OutOfTime, note
 from common.evaluation.calibration import best_offset
+from common.evaluation.classifiers import fit_classifier
 from common.evaluation.scoring import judge
 from common.evaluation.sections import mean_sections
-from common.evaluation.synthesis import has_noise, prototypes_of, transformed_lazily
-from common.features.steps import Affine, nearness_to
+from common.evaluation.synthesis import has_noise, prototypes_of
+from common.features.steps import Chain
 from common.inference.fitting import with_tests
+from common.inference.zero_shot import heads_from_scores, untaught
 from common.methods.ensemble import averaged
 from common.methods.settings import AutoSettings
 from common.randomness import Seed
 from common.reporting.records import Ranked, Validation
 from common.run.stages import Stages, transformed_sample
-from common.settings import GanSettings, RunSettings
+from common.settings import GanSettings, RunSettings, ScoringSettings
 from common.training.checkpoints import StageRecord, Trained
 
 SEARCH_SHARE = 0.3
@@ -85,8 +85,9 @@ class BestMethod(OneMethod):
         tuned = presets.of_keywords(name, given | {"preset": "tuned"}, f"{name}_in_auto")
         protocol = dataclasses.replace(self.settings.protocol, patience=tuned.protocol.patience)
         scoring = self.settings.scoring
-        if tuned.scoring.classifier == "dot":
-            scoring = dataclasses.replace(scoring, classifier="dot", samples_per_class=1)
+        if not tuned.scoring.means_are_features:
+            own_head = tuned.scoring.classifier
+            scoring = dataclasses.replace(scoring, classifier=own_head, samples_per_class=1)
         settings = RunSettings(
             name, self.settings.data, protocol, tuned.fit, scoring, self.settings.runtime
         )
@@ -149,7 +150,7 @@ class BestMethod(OneMethod):
 
     def _adopt(self, member: OneMethod) -> None:
         scoring, fit = member.settings.scoring, self.settings.fit
-        if scoring.classifier == "dot":
+        if not scoring.means_are_features:
             # Its "generator" gives weight vectors, which have no variance to match.
             fit = dataclasses.replace(fit, match_variance=False)
         self.settings = dataclasses.replace(self.settings, scoring=scoring, fit=fit)
@@ -182,7 +183,7 @@ def _ranking(
     """Each member, and the average of the best two, three and so on. Best first."""
     spaces, prototypes = [], list[list[np.ndarray]]()
     for fold, its_models in zip(folds, zip(*models, strict=True), strict=True):
-        spaces.append(with_tests(fold, partial(transformed_lazily, its_models[0].transform)))
+        spaces.append(with_tests(fold, its_models[0].transform.view))
         semantics, seed = fold.train.semantics, Seed(0)
         centre = transformed_sample(its_models[0], fold.train).class_means().mean(axis=0)
         prototypes.append([])
@@ -196,10 +197,14 @@ def _ranking(
         outcomes = []
         for fold, its in zip(spaces, prototypes, strict=True):
             means = np.mean([its[each] for each in chosen], axis=0)
-            linear = (
-                Affine(means.T, np.zeros(len(means))) if is_dot[chosen[0]] else nearness_to(means)
+            scoring = members[chosen[0]].settings.scoring
+            if scoring.means_are_features:
+                scoring = ScoringSettings("centroid")
+            step = Chain(fit_classifier(Examples(means, np.arange(len(means))), scoring, Seed(0)))
+            heads = heads_from_scores(step, fold.train.unseen, fold.class_names, None)
+            outcomes.append(
+                judge(untaught(fold.train, fold.class_names, Chain(), heads).scores, fold)
             )
-            outcomes.append(judge(partial(_linear_scores, linear, fold), fold))
         contests = [outcome.contest for outcome in outcomes if outcome.contest]
         scores = mean_sections(
             [o.sections(best_offset(contests) if contests else None) for o in outcomes]
@@ -214,14 +219,7 @@ def _ranking(
     def worse(ranked: tuple[Ranked, tuple[int, ...]]) -> float:
         return -(ranked[0]["top1"] + ranked[0].get("harmonic", 0))
 
-    is_dot = [member.settings.scoring.classifier == "dot" for member in members]
     singles = sorted((entry((each,)) for each in range(len(members))), key=worse)
-    order = tuple(chosen[0] for _, chosen in singles if not is_dot[chosen[0]])
+    # Weight vectors cannot be averaged with features.
+    order = tuple(n for _, (n,) in singles if members[n].settings.scoring.means_are_features)
     return sorted(singles + [entry(order[:n]) for n in range(2, len(order) + 1)], key=worse)
-
-
-def _linear_scores(
-    linear: Affine, fold: Dataset, rows: np.ndarray, among: str
-) -> Iterator[np.ndarray]:
-    columns = slice(None) if among == "all" else fold.train.unseen
-    return (linear(rows[b])[:, columns] for b in score_blocks_of(len(rows), len(linear.offset)))

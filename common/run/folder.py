@@ -15,7 +15,7 @@ from common.data import catalog
 from common.errors import UserError, note
 from common.files import PARTIAL_PREFIX, file_digest, write_json, write_text
 from common.formats import FORMAT_VERSION, read_versioned
-from common.inference.about import CLASSES, MODEL_FILES, Stored
+from common.inference.manifest import CLASSES, MODEL_FILES, Manifest
 from common.methods import source
 from common.reporting.records import Results, Setting
 from common.reporting.stored import HISTORY, PREDICTIONS, SAMPLES
@@ -122,7 +122,7 @@ class RunFolder:
     def has_models(self) -> bool:
         """Whether they are all there, and are this run's."""
         try:
-            Stored.read(self.path)
+            Manifest.read(self.path)
         except UserError:
             return False
         return self.results().get("model") in (None, file_digest(self.path / CLASSES))

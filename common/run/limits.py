@@ -26,7 +26,7 @@ def check_run(settings: RunSettings, train: TrainingSet) -> None:
         held = 4 * HELD_BYTES
     parts["{:,} training rows"] = (rows, held, 1)
     parts["{:,} classes"] = (classes, 8 * FLOAT * classes * (space + 4 * attributes), 1)
-    if scoring.classifier not in ("centroid", "dot"):
+    if not scoring.reads_means:
         synthesized = classes if scoring.seen_features == "synthesized" else len(train.unseen)
         if count := scoring.samples_per_class:
             parts["--samples_per_class={}"] = (count, row * count * synthesized, 1)

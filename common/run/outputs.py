@@ -7,7 +7,8 @@ import numpy as np
 
 from common.data.dataset import Dataset
 from common.files import file_digest, write_csv, write_text
-from common.inference.about import CLASSES, MODEL_FILES
+from common.inference import storage
+from common.inference.manifest import CLASSES, MODEL_FILES
 from common.reporting import figures, stored
 from common.reporting.methods_text import describe_run
 from common.reporting.records import Prediction, Results
@@ -37,7 +38,7 @@ def write(
     for name in (*MODEL_FILES, "report.html"):
         (path / name).unlink(missing_ok=True)
     if settings.runtime.export:
-        result.export.save(path)
+        storage.write(result.classifier, path)
         results["model"] = file_digest(path / CLASSES)
     columns = list(dict.fromkeys(["stage", "epoch", *(k for row in result.history for k in row)]))
     rows = ([row.get(column, "") for column in columns] for row in result.history)

@@ -4,11 +4,9 @@ import dataclasses
 import statistics
 import time
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from common import device, methods
@@ -17,16 +15,23 @@ from common.data.splits import Folds
 from common.errors import note
 from common.evaluation import sample_counts
 from common.evaluation.calibration import best_offset
+from common.evaluation.intervals import FEWEST_CLASSES, over_held_out_classes
 from common.evaluation.metrics import is_at_chance
-from common.evaluation.predictor import build_predictor, predictor_of_scores, score_blocks
 from common.evaluation.realism import realism
-from common.evaluation.scoring import Guesses, Outcome, evaluate
+from common.evaluation.scoring import Guesses, Outcome, judge
 from common.evaluation.sections import Realism, mean_sections
-from common.evaluation.synthesis import has_noise, stand_ins, transformed_lazily
-from common.inference.about import About
-from common.inference.belief import Choices
-from common.inference.export import Export
-from common.inference.fitting import choose_adaptation, fit_temperatures, sampled_tests
+from common.evaluation.synthesis import has_noise, stand_ins
+from common.features.network import Network
+from common.inference.classifier import Classifier
+from common.inference.fitting import fit_temperatures, sampled_tests
+from common.inference.provenance import Provenance
+from common.inference.temperatures import is_small, with_caution
+from common.inference.zero_shot import (
+    heads_from_rows,
+    heads_from_scores,
+    untaught,
+    with_seen_lowered,
+)
 from common.methods.search import with_ridge_defaults
 from common.presets import as_shown
 from common.reporting.records import HistoryRow, Report, SamplePoint, Setting, Training, Validation
@@ -43,12 +48,22 @@ from common.training.checkpoints import Trained
 class Result:
     """`report` is what goes into results.json, and `history` the rows of history.csv."""
 
-    export: Export
+    classifier: Classifier
     report: Report
     history: list[HistoryRow]
     # By setting: "zsl", "gzsl", and the same after "transductive_".
     guesses: dict[str, Guesses] = field(default_factory=dict)
     samples: list[SamplePoint] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Validated:
+    """What validation found. The defaults serve a run without it."""
+
+    settings: RunSettings
+    report: Report = field(default_factory=Report)
+    temperatures: dict[str, float] = field(default_factory=dict)
+    teaching: adapting.TeachingChoices = field(default_factory=adapting.TeachingChoices)
 
 
 class Pipeline:
@@ -65,8 +80,6 @@ class Pipeline:
         """`logs` is for TensorBoard. A time budget counts from `started`, a `time.monotonic`."""
         self._asked, self._device, self._started = settings, device, started or time.monotonic()
         self._stages = Stages(settings, checkpoints, logs)
-        self._temperatures: dict[str, dict[str, float]] = {}
-        self._adaptation = Choices()
 
     def run(self, dataset: Dataset) -> Result:
         with device.working_on(self._device):
@@ -84,10 +97,11 @@ class Pipeline:
         )
         model.search(train)
         tests_seen = bool(len(dataset.test_seen.labels)) or source.withheld_seen_test
-        validation = Report()
+        validated = Validated(model.settings)
         if settings.protocol.validate:
-            validation["validation"] = self._validate(model, train, dataset.class_names, tests_seen)
+            validated = self._validate(model, train, dataset.class_names, tests_seen)
 
+        model.settings = validated.settings
         final = model.final(train)
         settings = model.settings
         trained = stages.finished(final, settings.fit, train)
@@ -96,55 +110,37 @@ class Pipeline:
             scoring = dataclasses.replace(settings.scoring, samples_per_class=count)
             settings = dataclasses.replace(settings, scoring=scoring)
         scoring = settings.scoring
+        is_taught = bool(settings.runtime.export or scoring.shots or scoring.transductive)
         with stages.timed("classify"):
-            over_all = tests_seen or settings.runtime.export
-            predictor = self._classify(trained, train, dataset.class_names, scoring, over_all)
-        with stages.timed("adaptation"):
-            belief = adapting.belief_of(trained, train, settings)
-            belief = belief and belief.with_choices(**vars(self._adaptation))
+            over_all = tests_seen or is_taught or is_small(len(train.seen), len(train.labels))
+            classifier = self._classify(trained, train, dataset.class_names, scoring, over_all)
+        classifier = _completed(classifier, trained, dataset, settings, validated.temperatures)
+        if is_taught:
+            with stages.timed("adaptation"):
+                lessons = adapting.lessons_of(trained, train, settings, validated.teaching)
+                classifier = dataclasses.replace(classifier, lessons=lessons)
 
         # Nothing above has been given a test row.
         with stages.timed("classify"):
-            temperatures = self._temperatures.get("nothing")
-            outcome = evaluate(predictor, dataset, scoring.seen_offset or 0, temperatures)
-            samples = sample_points(trained, dataset) if scoring.classifier != "dot" else []
+            offset = scoring.seen_offset or 0
+            outcome = judge(classifier.scores, dataset, offset, classifier.temperatures)
+            samples = sample_points(trained, dataset) if scoring.means_are_features else []
         with stages.timed("adaptation"):
-            adapted, guesses = adapting.score(
-                belief, trained, dataset, settings, self._temperatures
-            )
+            adapted, guesses = adapting.score(classifier, dataset, settings)
 
         report: Report = {
             **outcome.sections(scoring.seen_offset),  # type: ignore[typeddict-item]
             **adapted,
             "training": _training(trained),
-            **validation,
+            **validated.report,
             "choices": self._choices(settings),
             **outcome.details(dataset.class_names),
             "stage_seconds": dict(stages.seconds),
         }
         if calibration := outcome.calibration():
             report["calibration"] = calibration
-        about = About(
-            settings.method,
-            source.feature_names,
-            source.image_encoder,
-            source.text_encoder,
-            source.text_columns,
-            temperatures=self._temperatures,
-        )
-        export = Export(
-            predictor,
-            trained.generator,
-            train.semantics,
-            dataset.attribute_names,
-            scoring,
-            settings.protocol.seed,
-            about,
-            belief,
-        )
-        return Result(
-            export, report, stages.history, adapting.by_setting(outcome) | guesses, samples
-        )
+        guesses = adapting.by_setting(outcome) | guesses
+        return Result(classifier, report, stages.history, guesses, samples)
 
     def _choices(self, settings: RunSettings) -> dict[str, Setting]:
         asked = self._asked.values()
@@ -152,7 +148,7 @@ class Pipeline:
 
     def _validate(
         self, model: OneMethod, train: TrainingSet, class_names: tuple[str, ...], tests_seen: bool
-    ) -> Validation:
+    ) -> Validated:
         """Choose the training length, then the sample count, then the calibration."""
         stages, protocol = self._stages, self._asked.protocol
         folds = Folds(train, protocol, protocol.validation_folds)
@@ -162,17 +158,17 @@ class Pipeline:
             stages.finished(m, settings.fit, f.train) for m, f in zip(models, folds, strict=True)
         ]
         scoring = settings.scoring
-        # Only the last two counts can be the best, and a predictor can be large.
-        tried: dict[int, tuple[list[keras.Model], list[Outcome]]] = {}
+        # Only the last two counts can be the best, and a classifier can be large.
+        tried: dict[int, tuple[list[Classifier], list[Outcome]]] = {}
 
         def quality(count: int) -> float:
             for earlier in list(tried)[:-1]:
                 del tried[earlier]
             candidate = dataclasses.replace(scoring, samples_per_class=count, seen_offset=0.0)
-            tried[count] = predictors, outcomes = [], []
+            tried[count] = classifiers, outcomes = [], []
             for trained, fold in zip(models, folds, strict=True):
-                predictors.append(self._classify(trained, fold.train, fold.class_names, candidate))
-                outcomes.append(evaluate(predictors[-1], fold, 0))
+                classifiers.append(self._classify(trained, fold.train, fold.class_names, candidate))
+                outcomes.append(judge(classifiers[-1].scores, fold))
             scores = mean_sections([outcome.sections(None) for outcome in outcomes])
             harmonic = [scores["gzsl"]["harmonic"]] if tests_seen and "gzsl" in scores else []
             return statistics.mean([scores["zsl"]["top1"], *harmonic])
@@ -186,27 +182,23 @@ class Pipeline:
         if repeats_itself or (few_rows and scoring.seen_features == "real"):
             counts = counts[:1]
         with stages.timed("validation_classify"):
-            predictors, outcomes = tried[count := sample_counts.climb(counts, quality)]
+            classifiers, outcomes = tried[count := sample_counts.climb(counts, quality)]
             offset = scoring.seen_offset
             contests = [outcome.contest for outcome in outcomes if outcome.contest]
             if offset is None and contests:
                 offset = best_offset(contests)
-            scorers = [
-                (partial(score_blocks, p), f) for p, f in zip(predictors, folds, strict=True)
-            ]
-            self._temperatures["nothing"] = fit_temperatures(scorers, offset or 0)
+            scorers = [(each.scores, fold) for each, fold in zip(classifiers, folds, strict=True)]
+            temperatures = fit_temperatures(scorers, offset or 0)
         scoring = dataclasses.replace(scoring, samples_per_class=count, seen_offset=offset)
-        model.settings = settings = dataclasses.replace(settings, scoring=scoring)
+        settings = dataclasses.replace(settings, scoring=scoring)
         note(f"Validation chose: {as_shown(self._choices(settings)) or 'the given settings'}")
 
         with stages.timed("adaptation"):
-            trials = (
-                adapting.trial_of(m, sampled_tests(f), settings)
-                for m, f in zip(models, folds, strict=True)
-            )
-            if found := [trial for trial in trials if trial]:
-                self._adaptation, temperatures = choose_adaptation(found)
-                self._temperatures |= temperatures
+            calibrated = [
+                with_seen_lowered(each, offset).at_temperatures(temperatures)
+                for each in classifiers
+            ]
+            teaching = adapting.choose_teaching(models, calibrated, folds, settings)
 
         report: Validation = {
             **mean_sections([o.sections(offset) for o in outcomes]),
@@ -216,7 +208,9 @@ class Pipeline:
             sum(len(o.unseen_labels) for o in outcomes),
             len(np.unique(outcomes[0].unseen_labels)),
         )
-        if is_at_chance(report["zsl"]["top1"], classes, rows):
+        report["intervals"] = over_held_out_classes(outcomes, offset or 0)
+        can_tell = report["intervals"]["classes"] >= FEWEST_CLASSES
+        if can_tell and is_at_chance(report["zsl"]["top1"], classes, rows):
             report["at_chance"] = True
         held_out = (train.seen[np.unique(outcome.unseen_labels)] for outcome in outcomes)
         report["classes"] = [[class_names[each] for each in fold] for fold in held_out]
@@ -224,7 +218,7 @@ class Pipeline:
             with stages.timed("validation_classify"):
                 if measured := self._realism(models[0], next(iter(folds)), settings):
                     report["realism"] = measured
-        return report
+        return Validated(settings, {"validation": report}, temperatures, teaching)
 
     def _realism(self, trained: Trained, fold: Dataset, settings: RunSettings) -> Realism | None:
         held_out = sampled_tests(fold).test_unseen
@@ -232,7 +226,7 @@ class Pipeline:
             trained.generator,
             both_semantics(fold.train, settings.fit),
             transformed_sample(trained, fold.train, 20_000),
-            transformed_lazily(trained.transform, held_out),
+            held_out.through(trained.transform.view),
             with_ridge_defaults(settings.fit),
             self._stages.seed.child("realism"),
         )
@@ -244,11 +238,12 @@ class Pipeline:
         class_names: tuple[str, ...],
         scoring: ScoringSettings,
         over_all: bool = True,
-    ) -> keras.Model:
+    ) -> Classifier:
         if trained.scores is not None:
-            return predictor_of_scores(
-                trained.transform, trained.scores, train.unseen, class_names, scoring.seen_offset
+            heads = heads_from_scores(
+                trained.scores, train.unseen, class_names, scoring.seen_offset
             )
+            return untaught(train, class_names, trained.transform, heads)
         uses_real = over_all and scoring.seen_features == "real"
         rows = stand_ins(
             trained.generator,
@@ -261,7 +256,34 @@ class Pipeline:
             settings=scoring,
         )
         seed = self._stages.seed.child("classifier")
-        return build_predictor(trained.transform, rows, train.unseen, class_names, scoring, seed)
+        heads = heads_from_rows(rows, train.unseen, class_names, scoring, seed)
+        return untaught(train, class_names, trained.transform, heads)
+
+
+def _completed(
+    classifier: Classifier,
+    trained: Trained,
+    dataset: Dataset,
+    settings: RunSettings,
+    temperatures: dict[str, float],
+) -> Classifier:
+    """With its temperatures, and what it needs to take new input and new classes."""
+    source = dataset.source
+    provenance = Provenance(
+        settings.protocol.seed,
+        settings.scoring,
+        dataset.attribute_names,
+        settings.method,
+        source.feature_names,
+        source.image_encoder,
+        source.text_encoder,
+        source.text_columns,
+    )
+    return dataclasses.replace(
+        with_caution(classifier.at_temperatures(temperatures), dataset.train),
+        generator=None if trained.generator is None else Network(trained.generator),
+        provenance=provenance,
+    )
 
 
 def _training(trained: Trained) -> Training:

@@ -24,9 +24,10 @@ from common.evaluation.synthesis import (
     prototypes_of,
     synthesize,
     synthesized_means,
-    transformed_lazily,
     variance_ratio,
 )
+from common.features.archives import storable
+from common.features.network import Network, require_stock_layers
 from common.features.semantics import fit_semantic_transform
 from common.features.steps import Chain
 from common.methods.fit import Fit
@@ -38,7 +39,6 @@ from common.settings import FitSettings, GanSettings, RunSettings, ScoringSettin
 from common.training.checkpoints import Stage, StageRecord, Trained
 from common.training.gan import Gan
 from common.training.loop import Loop, Schedule
-from common.training.saved_models import require_stock_layers
 from common.training.tensorboard import epoch_writer
 
 SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 200, 20_000
@@ -143,12 +143,10 @@ class Stages:
         with self.timed("prepare"):
             given = train if methods.describe(settings.method).streams else _in_memory(train)
             fit = methods.implementation(settings.method).fit(given, settings.fit, seed)
-            trained = _as_models(fit, train, record, settings.method)
+            trained = _checked(fit, train, record, settings.method)
         if fit.gan is not None:
             record |= self._train_gan(fit, stage, settings, train, held_out, deadline)
-        stage.finish(
-            record, transform=trained.transform, generator=trained.generator, scores=trained.scores
-        )
+        stage.finish(record, trained)
         return trained
 
     def _train_gan(
@@ -197,7 +195,7 @@ class Stages:
         self.seconds["compile"] += record["compile_seconds"]
         updates = "updates" if held_out is None else "validation_updates"
         self.seconds[updates] += record["seconds"] - record["compile_seconds"]
-        if not settings.protocol.validate:
+        if held_out is None:
             accuracy_on_seen = _probe(fit, settings, train, train, train.seen, seed)()
             if is_at_chance(accuracy_on_seen, len(train.seen), min(len(train.labels), PROBE_ROWS)):
                 record["at_chance"] = True
@@ -212,7 +210,7 @@ def both_semantics(train: TrainingSet, settings: FitSettings) -> tuple[np.ndarra
 def transformed_sample(trained: Trained, train: TrainingSet, most: int = 100_000) -> Examples:
     """Enough rows of each class for their moments."""
     most = min(most, max(MOMENT_ROWS, MOMENT_ROWS_PER_CLASS * len(train.seen)))
-    return transformed_lazily(trained.transform, sampled(train, most, Seed(0)))
+    return sampled(train, most, Seed(0)).through(trained.transform.view)
 
 
 def _choose(method: str, folds: Folds, asked: FitSettings) -> FitSettings:
@@ -229,18 +227,22 @@ def _in_memory(train: TrainingSet) -> TrainingSet:
     return dataclasses.replace(train, features=np.asarray(train.features))
 
 
-def _as_models(fit: Fit, train: TrainingSet, record: StageRecord, method: str) -> Trained:
+def _checked(fit: Fit, train: TrainingSet, record: StageRecord, method: str) -> Trained:
     """Whatever would fail after training fails here."""
     if not isinstance(fit, Fit):
         raise UserError(f"{method}.fit must return a Fit, not {type(fit).__name__}")
-    transform = fit.transform.model(train.features.shape[1], "transform")
-    width, scores = transform.output_shape[1], fit.scores
-    if scores is not None and not isinstance(scores, keras.Model):
-        scores = Chain(scores).model(width, "scores")
-    model: keras.Model = fit.generator if scores is None else scores
-    require_stock_layers(model)
+    transform = storable(fit.transform, train.features.shape[1], "own_transform")
+    width, scores = transform.output_width(train.features.shape[1]), None
+    if isinstance(model := fit.scores if fit.generator is None else fit.generator, keras.Model):
+        require_stock_layers(model)
+        found = (model.inputs[0].shape[1], model.outputs[0].shape[1])
+        scores = None if fit.scores is None else Chain(Network(model))
+    else:
+        assert model is not None
+        scores = storable(Chain(model), width, "scores")
+        found = (width, scores.output_width(width))
     wanted = (train.semantics.shape[1], width) if scores is None else (width, len(train.semantics))
-    if (found := (model.inputs[0].shape[1], model.outputs[0].shape[1])) != wanted:
+    if found != wanted:
         raise UserError(
             "{}'s {} must map {} numbers to {}, not {} to {}".format(
                 method, "generator" if scores is None else "scores", *wanted, *found

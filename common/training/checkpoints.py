@@ -12,8 +12,10 @@ import keras
 import numpy as np
 
 from common.errors import UserError, one_line
+from common.features.archives import read_archive, write_archive
+from common.features.network import Network
+from common.features.steps import Chain
 from common.files import atomic, read_json, write_json
-from common.training.saved_models import load_model, save_checkpoint
 
 TIME_SHARE = 0.025
 ASSUMED_BYTES_PER_SECOND = 2e8
@@ -36,12 +38,12 @@ class StageRecord(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Trained:
-    """A finished stage: its stock Keras models and the record of its training."""
+    """A finished stage: its models, as in a `Fit`, and the record of its training."""
 
-    transform: keras.Model
+    transform: Chain
     generator: keras.Model | None
     record: StageRecord
-    scores: keras.Model | None = None
+    scores: Chain | None = None
 
 
 class Stage:
@@ -58,23 +60,21 @@ class Stage:
     def record(self) -> Any:
         return read_json(self._path(".json")) if self._path(".json").exists() else None
 
-    def finish(self, record: Mapping[str, object], **models: keras.Model | None) -> None:
-        for name, model in models.items():
-            if model is not None:
-                save_checkpoint(model, self._path(f"-{name}.keras"))
+    def finish(self, record: Mapping[str, object], trained: Trained | None = None) -> None:
+        if trained:
+            generator = None if trained.generator is None else Network(trained.generator)
+            with atomic(self._path("-models.npz")) as partial:
+                write_archive(partial, (trained.transform, generator, trained.scores))
         write_json(self._path(".json"), record)
         self._path(".npz").unlink(missing_ok=True)
 
     def trained(self) -> Trained:
-        transform, generator, scores = (
-            load_model(path) if (path := self._path(f"-{name}.keras")).exists() else None
-            for name in ("transform", "generator", "scores")
-        )
-        if transform is None or (generator is None and scores is None):
+        if not (path := self._path("-models.npz")).exists():
             raise UserError(
                 f"{self._path('.json')} has lost its models; delete it to redo that stage"
             )
-        return Trained(transform, generator, read_json(self._path(".json")), scores)
+        transform, generator, scores = read_archive(path)
+        return Trained(transform, generator and generator.model(), self.record(), scores)
 
     def is_due(self, size: int) -> bool:
         """Whether a checkpoint of `size` bytes would keep saving under TIME_SHARE of the time."""

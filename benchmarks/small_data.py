@@ -1,0 +1,84 @@
+"""What teaching does to small runs: python -m benchmarks.small_data --birds=DIR --data_dir=DIR
+
+Each cell is a tuned Gaussian run with 10 unseen classes, as a mean over five draws.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.small_problems import LESSONS, Collection, Problem
+from common import run
+from common.command_line import parse_command, require_flags, run_command
+from common.data.dataset import Examples
+from common.data.photographs import photographs_at
+from common.embedding.embedder import Embedder
+from common.settings import DataSettings, Group, RuntimeSettings, setting
+
+SEEN, ROWS, UNSEEN, DRAWS = (2, 4, 10, 37), (1, 6, 20), 10, 5
+
+
+@dataclass(frozen=True)
+class Options(Group):
+    """Small data"""
+
+    birds: str = setting("", "a dataset folder of 48 or more classes of 24 photographs each")
+    foreign: str = setting("", "photographs of other things")
+    data_dir: str = setting("", "where CUB is; its foreign rows are its own with columns shuffled")
+    image_embedding: str = setting("res101", "CUB's features")
+
+
+def _whole(data: DataSettings) -> tuple[Examples, np.ndarray]:
+    """Every row, and the class vectors. Classes are drawn afresh, whatever the split says."""
+    dataset = run.read(data, RuntimeSettings())
+    parts = (dataset.train, dataset.test_seen, dataset.test_unseen)
+    features = np.concatenate([np.asarray(part.features) for part in parts])
+    return Examples(features, np.concatenate([p.labels for p in parts])), dataset.train.semantics
+
+
+def _collections(options: Options) -> Iterator[tuple[str, Collection]]:
+    foreign = Embedder().images(photographs_at([Path(options.foreign)])).vectors
+    yield "birds", Collection(*_whole(DataSettings(dataset=options.birds)), foreign)
+    rows, attributes = _whole(
+        DataSettings("CUB", data_dir=options.data_dir, image_embedding=options.image_embedding)
+    )
+    columns = np.random.default_rng(0).permutation(rows.features.shape[1])
+    yield "CUB", Collection(rows, attributes, rows.features[::10, columns])
+
+
+def cell(
+    source: Collection, seen: int, rows: int, draws: int = DRAWS
+) -> dict[str, dict[str, float]]:
+    """By lesson, then by measure."""
+    found: dict[str, list[dict[str, float]]] = {title: [] for title in LESSONS}
+    for seed in range(draws):
+        model = (problem := Problem.draw(source, seen, UNSEEN, rows, seed)).fitted()
+        for title, measure in LESSONS.items():
+            found[title].append(measure(problem, model))
+    return {
+        title: {name: float(np.mean([draw[name] for draw in each])) for name in each[0]}
+        for title, each in found.items()
+    }
+
+
+def main(arguments: list[str]) -> None:
+    options = parse_command(__doc__, Options, arguments)
+    require_flags(options, "birds", "foreign", "data_dir")
+    tables: dict[str, list[dict[str, object]]] = {title: [] for title in LESSONS}
+    for name, source in _collections(options):
+        for seen, rows in ((seen, rows) for seen in SEEN for rows in ROWS):
+            with contextlib.redirect_stderr(io.StringIO()):
+                measured = cell(source, seen, rows)
+            for title, row in measured.items():
+                tables[title] += [{"": name, "seen": seen, "rows": rows, **row}] * bool(row)
+    for title, table in tables.items():
+        print(f"{title}\n\n{tabulate(table, 'keys', 'github', floatfmt='.1f')}\n")
+
+
+if __name__ == "__main__":
+    run_command(main)

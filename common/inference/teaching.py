@@ -1,0 +1,260 @@
+"""The heads of a classifier that has been taught. docs/adapting.md has the method.
+
+The untaught probabilities stay as the prior, and each of these adds to them in turn:
+kernel ridge on the labelled rows, the belief, a pile's neighbours, peaks at the examples of new
+classes, and bumps at the examples that are still wrong.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from common.data.dataset import Examples
+from common.evaluation.probabilities import fit_temperature, probabilities
+from common.features.steps import Chain, Exp, LogSoftmax, Rescale, RowMap, Select, Sum
+from common.inference import piles, temperatures
+from common.inference.belief import Belief
+from common.inference.heads import Head, corrected
+from common.inference.lessons import at_most
+from common.inference.likeness import likeness_to, onto_sphere, weighted_by
+
+if TYPE_CHECKING:
+    from common.inference.classifier import Classifier
+
+# All were chosen on the training classes of CUB and of bird photographs, cut down to small runs.
+SHARPNESS, PENALTY = 1.25, 0.06
+# What is left of the prior of a class that has labelled rows.
+PRIOR_LEFT = 0.3
+# The strength of a class's examples while most unseen classes have none: that of the first, and
+# what each further one adds.
+FIRST_EXAMPLE, FURTHER_EXAMPLE = 0.1, 0.125
+# A new class's peak has this logarithm, and ends this far on from other classes to its own.
+PEAK, EDGE = 20, 0.7
+# The temperature after full teaching, which counts as this many examples beside the fitted one.
+TEMPERATURE, TEMPERATURE_ROWS = 0.36, 8
+# For a run without validation.
+BELIEF_TEMPERATURE = 4
+GRAPH_ROWS = 4000
+
+
+def _times(factors: np.ndarray | float) -> Rescale:
+    return Rescale(np.asarray(factors, np.float32), np.zeros((), np.float32))
+
+
+def _probabilities(scores: RowMap, temperature: float) -> Chain:
+    return Chain(scores, _times(1 / temperature), LogSoftmax(), Exp())
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A head under construction. `parts` take points on the sphere, and add to `prior`."""
+
+    model: "Classifier"
+    group: str
+    sphere: Chain
+    prior: Chain
+    parts: tuple[Chain, ...] = ()
+    temperature: float = 1
+
+    @classmethod
+    def untaught(cls, model: "Classifier", group: str, known: np.ndarray) -> Self:
+        """`known` are all the rows at hand. A class that came with examples has no prior."""
+        draft, head = cls(model, group, onto_sphere(known), Chain()), model.zero_shot[group]
+        temperature = head.temperature or temperatures.cautious(model, known)
+        column_of = {name: column for column, name in enumerate(head.classes)}
+        columns = np.array([column_of.get(name, -1) for name in draft.names])
+        placed = Chain(Select(columns.clip(0)), _times(columns >= 0))
+        return dataclasses.replace(
+            draft, prior=Chain(_probabilities(head.step, temperature), placed)
+        )
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.flatnonzero(self.model.unseen | (self.group == "all"))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.model.names[each] for each in self.classes)
+
+    def own(self, examples: Examples) -> Examples:
+        """Those of this head's classes, labelled by column."""
+        kept = examples.take(np.isin(examples.labels, self.classes))
+        return kept.numbered_among(self.classes).through(np.asarray)
+
+    def adding(self, *steps: RowMap) -> Self:
+        return dataclasses.replace(self, parts=(*self.parts, Chain(*steps)))
+
+    def head(self) -> Head:
+        added = Chain(self.sphere, Sum(self.parts or (Chain(Select(0 * self.classes), _times(0)),)))
+        return Head(self.names, self.prior, self.temperature, added)
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        return self.head().scores(features, self.model.transform(features))
+
+
+def _coverage(model: "Classifier") -> float:
+    """From 0 to 1: how far the examples may change the whole classifier.
+
+    A class with examples gains at the cost of its neighbours that have none. So examples count
+    in full only once half of the unseen classes have some, and a single one never does.
+    """
+    labels = model.lessons.examples.labels
+    waiting = np.flatnonzero(model.unseen & model.is_described)
+    share = np.isin(waiting, labels).mean() if len(waiting) else 1
+    return min(2 * float(share), 1) * (len(labels) > 1)
+
+
+def _strengths(counts: np.ndarray) -> np.ndarray:
+    return FIRST_EXAMPLE + FURTHER_EXAMPLE * (counts - 1)
+
+
+def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
+    """Kernel ridge on what the prior gets wrong. Each class weighs the same."""
+    model, width = draft.model, len(draft.classes)
+    if not len(given := draft.own(model.lessons.examples).labels):
+        return draft
+    labelled = draft.own(model.lessons.labelled)
+    labels, points = labelled.labels, draft.sphere(labelled.features)
+    is_example = np.arange(len(labels)) >= len(labels) - len(given)
+    counts = np.bincount(labels, minlength=width)
+    prior = Chain(draft.prior, _times(1 - (1 - PRIOR_LEFT) * coverage * (counts > 0)))
+    expected = prior(model.transform(labelled.features))
+
+    # A row of no strength holds the prior in place where it lies.
+    by_class = _strengths(np.bincount(given, minlength=width))
+    strengths = np.clip(is_example * by_class[labels], coverage, 1)
+    residuals = strengths[:, None] * (np.eye(width)[labels] - expected)
+    kernel = likeness_to(points, SHARPNESS)(points).astype(np.float64)
+    kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / counts[labels].min()
+    inverse = np.linalg.inv(kernel)
+    weights = inverse @ residuals
+
+    temperature = TEMPERATURE
+    if (judged := is_example & (counts[labels] > 1)).any():
+        left_out = corrected(expected, residuals - weights / inverse.diagonal()[:, None])
+        fitted = fit_temperature([(left_out[judged], labels[judged])])
+        temperature *= (fitted / temperature) ** (judged.sum() / (judged.sum() + TEMPERATURE_ROWS))
+    # Labelled rows say nothing of the mistakes on classes that have none.
+    temperature **= coverage * float(np.mean(counts > 0)) ** 2.5
+    draft = dataclasses.replace(draft, prior=prior, temperature=temperature)
+    return draft.adding(likeness_to(points, SHARPNESS), weighted_by(weights))
+
+
+def _taught_belief(model: "Classifier", belief: Belief) -> tuple[Belief, bool]:
+    """After the examples and any even piles, and whether there was such a pile."""
+    lessons, projection = model.lessons, Chain(model.transform, belief.projection)
+    belief = before = belief.with_examples(lessons.examples.through(projection))
+    for group, pile in lessons.piles.items() if lessons.belief_takes_piles else ():
+        rows, unseen = projection(pile), belief.unseen[belief.unseen | (group == "all")]
+        totals = np.sum([probabilities(s, 1).sum(axis=0) for s in belief.scores(rows, group)], 0)
+        if piles.is_even(totals, unseen):
+            belief = belief.with_unlabelled(rows, group)
+    return belief, belief is not before
+
+
+def _with_belief(draft: _Draft, belief: Belief, kind: str, share: float) -> _Draft:
+    temperature = draft.model.lessons.temperatures.get(kind, {}).get(
+        draft.group, BELIEF_TEMPERATURE
+    )
+    believed = _probabilities(Chain(belief.projection, belief.scorer(draft.group)), temperature)
+    if share == 1:
+        return dataclasses.replace(draft, prior=believed, parts=(), temperature=1)
+    rest = _times(1 - share)
+    return dataclasses.replace(
+        draft,
+        prior=Chain(Sum((Chain(draft.prior, rest), Chain(believed, _times(share))))),
+        parts=tuple(Chain(part, rest) for part in draft.parts),
+        temperature=draft.temperature ** (1 - share),
+    )
+
+
+def _with_neighbours(drafts: dict[str, _Draft]) -> dict[str, _Draft]:
+    """Each head takes its own columns of one vote."""
+    whole, rows, shares = drafts["all"], [], []
+    for group, pile in whole.model.lessons.piles.items():
+        rows.append(at_most(pile, GRAPH_ROWS))
+        shares.append(np.zeros((len(rows[-1]), len(whole.classes)), np.float32))
+        shares[-1][:, drafts[group].classes] = probabilities(drafts[group].scores(rows[-1]), 1)
+    if sum(map(len, rows)) <= 2 * piles.NEIGHBOURS:
+        return drafts
+    vote = piles.neighbours_vote(whole.sphere(np.concatenate(rows)), np.concatenate(shares))
+    return {
+        group: _as_sure_as(draft, draft.adding(vote, Select(draft.classes)), np.concatenate(rows))
+        for group, draft in drafts.items()
+    }
+
+
+def _as_sure_as(before: _Draft, after: _Draft, features: np.ndarray) -> _Draft:
+    """Averaging with neighbours flattens the probabilities, though it loses no accuracy."""
+    sample = at_most(features, temperatures.SAMPLE_ROWS)
+    wanted = probabilities(before.scores(sample), before.temperature).max(axis=1).mean()
+    scores, tried = after.scores(sample), before.temperature * np.geomspace(0.4, 1, 13)
+    best = min(tried, key=lambda each: abs(probabilities(scores, each).max(axis=1).mean() - wanted))
+    return dataclasses.replace(after, temperature=float(best))
+
+
+def _with_new_classes(draft: _Draft) -> _Draft:
+    """A class without a description wins near its first examples, however sure the prior is."""
+    lessons = draft.model.lessons
+    examples = draft.own(lessons.examples)
+    examples = examples.take(~draft.model.is_described[draft.classes][examples.labels])
+    counts = np.bincount(examples.labels, minlength=len(draft.classes))
+    examples = examples.take(_strengths(counts)[examples.labels] < 1)
+    if not len(examples.labels):
+        return draft
+    known, labels = draft.sphere(lessons.labelled.features), lessons.labelled.labels
+    alike = (labels[:, None] == labels) & ~np.eye(len(labels), dtype=bool)
+    points = draft.sphere(examples.features)
+    others = draft.classes[examples.labels][:, None] != labels
+    nearest = np.where(others, points @ known.T, 0).max(axis=1)
+    usual = np.median((known @ known.T)[alike]) if alike.any() else (1 + nearest) / 2
+    edge = nearest + EDGE * np.maximum(usual - nearest, 0.1 * (1 - nearest))
+    sharpness, heights = PEAK / (1 - edge).clip(1e-3), np.exp(PEAK) / counts[examples.labels]
+    weights = heights[:, None] * np.eye(len(draft.classes))[examples.labels]
+    return draft.adding(likeness_to(points, sharpness), weighted_by(weights))
+
+
+def _with_examples_right(draft: _Draft) -> _Draft:
+    """A narrow bump on each example that is still wrong, which fades before any other class."""
+    examples, labelled = map(
+        draft.own, (draft.model.lessons.examples, draft.model.lessons.labelled)
+    )
+    if not len(examples.labels):
+        return draft
+    now = np.exp(draft.scores(examples.features))
+    if not (wrong := now.argmax(axis=1) != examples.labels).any():
+        return draft
+    points, labels = draft.sphere(examples.features[wrong]), examples.labels[wrong]
+    cosines = points @ draft.sphere(labelled.features).T
+    nearest = np.where(labels[:, None] == labelled.labels, -1, cosines).max(axis=1)
+    bumps = likeness_to(points, np.clip(4 / (1 - nearest).clip(1e-6), 10, 4000))
+    missing = np.eye(len(draft.classes))[labels] - now[wrong]
+    weights = np.linalg.solve(bumps(points) + 0.01 * np.eye(len(points)), missing)
+    return draft.adding(bumps, weighted_by(weights))
+
+
+def taught_heads(model: "Classifier") -> dict[str, Head]:
+    """Only those that the lessons change."""
+    lessons = model.lessons
+    if not (len(lessons.examples.labels) or lessons.piles):
+        return {}
+    samples = (at_most(pile, GRAPH_ROWS) for pile in lessons.piles.values())
+    known, coverage = np.concatenate([lessons.labelled.features, *samples]), _coverage(model)
+    drafts = {group: _Draft.untaught(model, group, known) for group in model.zero_shot}
+    belief, took_pile, share = None, False, 0.0
+    if lessons.belief:
+        belief, took_pile = _taught_belief(model, lessons.belief)
+        share = lessons.belief_share * coverage + took_pile * (1 - coverage)
+    if share < 1:
+        drafts = {group: _with_ridge(draft, coverage) for group, draft in drafts.items()}
+    if belief and share:
+        kind = "unlabelled" if took_pile else "examples"
+        drafts = {group: _with_belief(d, belief, kind, share) for group, d in drafts.items()}
+    if not took_pile:
+        drafts = _with_neighbours(drafts)
+    return {
+        group: _with_examples_right(_with_new_classes(draft)).head()
+        for group, draft in drafts.items()
+    }
