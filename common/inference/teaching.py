@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from common.inference.classifier import Classifier
 
 # All were chosen on the training classes of CUB and of bird photographs, cut down to small runs.
-SHARPNESS, PENALTY = 1.25, 0.06
-# What is left of the prior of a class that has labelled rows.
+SHARPNESS, PENALTY = 0.8, 0.06
+# What is left of the prior of a class with one labelled row. It falls with the root of their count.
 PRIOR_LEFT = 0.3
 # The strength of a class's examples while most unseen classes have none: that of the first, and
 # what each further one adds.
@@ -119,7 +119,8 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     labels, points = labelled.labels, draft.sphere(labelled.features)
     is_example = np.arange(len(labels)) >= len(labels) - len(given)
     counts = np.bincount(labels, minlength=width)
-    prior = Chain(draft.prior, _times(1 - (1 - PRIOR_LEFT) * coverage * (counts > 0)))
+    left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
+    prior = Chain(draft.prior, _times(1 - coverage * (1 - left)))
     expected = prior(model.transform(labelled.features))
 
     # A row of no strength holds the prior in place where it lies.
