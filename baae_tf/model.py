@@ -24,14 +24,6 @@ ADVERSARIAL_LOSSES = {
     "wasserstein": (wgan.wasserstein_critic_loss, wgan.wasserstein_generator_loss),
     "log": (losses.log_critic_loss, losses.log_generator_loss),
 }
-# The terms of Eq. 8, each of which has a setting `<name>_weight`.
-TERMS = (
-    "visual_alignment",
-    "visual_adversarial",
-    "semantic_alignment",
-    "semantic_adversarial",
-    "classification",
-)
 
 
 class Pass(NamedTuple):

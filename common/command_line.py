@@ -215,8 +215,8 @@ def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:
     # A shell starts a background job with SIGINT ignored, and Python would leave it so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A class's name may have letters that the terminal lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Names may have letters that the locale lacks, and results are often saved to a file.
+        sys.stdout.reconfigure(encoding="utf-8")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:

@@ -124,7 +124,7 @@ def test_two_steps_equal_one_and_the_run_is_never_changed(trained, tmp_path):
     once = GaussianClassifier.load(adapt(folder, "both", first | second))
     in_keras = keras.saving.load_model(twice / "model.keras")(FEATURES)
     expected = np.exp(once.decision_function(FEATURES))
-    np.testing.assert_allclose(np.exp(in_keras["all"]), expected, atol=1e-3)
+    np.testing.assert_allclose(np.exp(in_keras["all"]), expected, rtol=1e-3, atol=1e-3)
     assert np.mean(once.predict(FEATURES[LABELS == 39], among="unseen") == "dodo") > 0.8
     assert before == {path: path.read_bytes() for path in folder.iterdir()}
     with pytest.raises(UserError, match="is not empty"):

@@ -4,10 +4,15 @@ import tensorflow as tf
 from scipy.special import log_softmax
 
 from baae_tf.config import Settings
-from baae_tf.model import BAAE, TERMS
+from baae_tf.model import BAAE
 from common.randomness import Seed
 from tests import reference
 from tests.reference import forward, weights_of
+
+TERMS = [
+    f"{side}_{kind}" for side in ("visual", "semantic") for kind in ("alignment", "adversarial")
+]
+TERMS += ["classification"]
 
 RANDOM = np.random.default_rng(0)
 SEMANTICS, REAL = RANDOM.random((5, 3), np.float32), RANDOM.random((4, 6), np.float32)

@@ -31,7 +31,7 @@ def test_a_run_from_start_to_reuse(method, own, tmp_path):
     assert {path.name for path in folder.glob("[!.]*")} == {
         "classes.json", "flags.cfg", "generator.keras", "history.csv", "losses.png",
         "model.keras", "per_class.png", "results.json", "run.json", "seen_unseen.png",
-        "adaptation.npz", "predictions.csv", "reliability.png", "samples.csv", "summary.md",
+        "classifier.npz", "predictions.csv", "reliability.png", "samples.csv", "summary.md",
     }  # fmt: skip
 
     repeated = run_here(method, tmp_path / "repeated", f"--flagfile={folder / 'flags.cfg'}")

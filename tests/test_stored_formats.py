@@ -3,13 +3,16 @@
 import shutil
 import zipfile
 
+import keras
 import numpy as np
 import pytest
 
 from afrnet_tf import AFRNetClassifier
 from baae_tf import BAAEClassifier
 from common import Classifier, predict, presets, run
+from common.errors import UserError
 from common.experiments import tables
+from common.features.network import Network
 from common.run.folder import RunFolder
 from tests import samples
 from tests.helpers import ROOT, read_csv, run_here
@@ -43,6 +46,9 @@ def test_its_flags_and_data_are_still_recognised_as_the_same_run(folder, tmp_pat
     )
     stored = folder.results()
     assert run.execute(settings, run.load(settings), folder) == stored
+    samples.write_own(data, keep=slice(1, None))
+    with pytest.raises(UserError, match="the data has changed"):
+        run.execute(settings, run.load(settings), folder)
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-tuned", "format-2"])
@@ -54,6 +60,16 @@ def test_a_stored_run_predicts_its_score_with_and_without_keras(name, tmp_path):
     found = [row["class"].lstrip("'") for row in read_csv(tmp_path / "o")]
     truth = np.array(NAMES)[LABELS[IS_UNSEEN]]
     assert 100 * np.mean(found == truth) == pytest.approx(results["zsl"]["top1"])
+    classifier, graph = (
+        Classifier.load(folder.path),
+        keras.saving.load_model(folder.path / "model.keras"),
+    )
+    for group, head in classifier.heads.items():
+        assert not any(
+            isinstance(s, Network) for s in (*classifier.transform.steps, *head.step.steps)
+        )
+        ours = np.concatenate([*classifier.scores(FEATURES, group)])
+        np.testing.assert_allclose(ours, graph(FEATURES)[group], rtol=1e-4, atol=1e-3)
     model = {"baae": BAAEClassifier, "afrnet": AFRNetClassifier}[results["method"]].load(
         folder.path
     )

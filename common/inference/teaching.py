@@ -7,7 +7,7 @@ classes, and bumps at the examples that are still wrong.
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,8 @@ PRIOR_LEFT = 0.3
 # The strength of a class's examples while most unseen classes have none: that of the first, and
 # what each further one adds.
 FIRST_EXAMPLE, FURTHER_EXAMPLE = 0.1, 0.125
+# Shares of that strength, for when leave-one-out errors favour the prior.
+LESSER_SHARES = (0.7, 0.4)
 # A new class's peak has this logarithm, and ends this far on from other classes to its own.
 PEAK, EDGE = 20, 0.7
 # The temperature after full teaching, which counts as this many examples beside the fitted one.
@@ -110,6 +112,13 @@ def _strengths(counts: np.ndarray) -> np.ndarray:
     return FIRST_EXAMPLE + FURTHER_EXAMPLE * (counts - 1)
 
 
+class _Ridge(NamedTuple):
+    prior: Chain
+    weights: np.ndarray
+    # The scores of each labelled row, had it been left out.
+    left_out: np.ndarray
+
+
 def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     """Kernel ridge on what the prior gets wrong. Each class weighs the same."""
     model, width = draft.model, len(draft.classes)
@@ -118,29 +127,44 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     labelled = draft.own(model.lessons.labelled)
     labels, points = labelled.labels, draft.sphere(labelled.features)
     is_example = np.arange(len(labels)) >= len(labels) - len(given)
-    counts = np.bincount(labels, minlength=width)
-    left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
-    prior = Chain(draft.prior, _times(1 - coverage * (1 - left)))
-    expected = prior(model.transform(labelled.features))
-
-    # A row of no strength holds the prior in place where it lies.
-    by_class = _strengths(np.bincount(given, minlength=width))
-    strengths = np.clip(is_example * by_class[labels], coverage, 1)
-    residuals = strengths[:, None] * (np.eye(width)[labels] - expected)
+    counts, untaught = (
+        np.bincount(labels, minlength=width),
+        draft.prior(model.transform(labelled.features)),
+    )
     kernel = likeness_to(points, SHARPNESS)(points).astype(np.float64)
     kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / counts[labels].min()
     inverse = np.linalg.inv(kernel)
-    weights = inverse @ residuals
+
+    # A row of no strength holds the prior in place where it lies.
+    by_class = _strengths(np.bincount(given, minlength=width))
+    strengths = np.clip(is_example * by_class[labels], coverage, 1)[:, None]
+    left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
+
+    def ridge(share: float) -> _Ridge:
+        scale = _times(1 - share * coverage * (1 - left))
+        residuals = share * strengths * (np.eye(width)[labels] - scale(untaught))
+        weights = inverse @ residuals
+        left_out = corrected(scale(untaught), residuals - weights / inverse.diagonal()[:, None])
+        return _Ridge(Chain(draft.prior, scale), weights, left_out)
+
+    # Descriptions can be better than a few noisy examples. A belief weighs the two by itself.
+    judged, best = is_example & (counts[labels] > 1), ridge(1)
+    if coverage and not model.lessons.belief:
+        rivals = [best, *map(ridge, LESSER_SHARES)]
+        hits = np.array([(each.left_out.argmax(axis=1) == labels)[judged].sum() for each in rivals])
+        best = rivals[hits.argmax()] if hits.max() > hits[0] + 1 else best
 
     temperature = TEMPERATURE
-    if (judged := is_example & (counts[labels] > 1)).any():
-        left_out = corrected(expected, residuals - weights / inverse.diagonal()[:, None])
-        fitted = fit_temperature([(left_out[judged], labels[judged])])
+    if judged.any():
+        fitted = fit_temperature([(best.left_out[judged], labels[judged])])
         temperature *= (fitted / temperature) ** (judged.sum() / (judged.sum() + TEMPERATURE_ROWS))
-    # Labelled rows say nothing of the mistakes on classes that have none.
-    temperature **= coverage * float(np.mean(counts > 0)) ** 2.5
-    draft = dataclasses.replace(draft, prior=prior, temperature=temperature)
-    return draft.adding(likeness_to(points, SHARPNESS), weighted_by(weights))
+    # Labelled rows say nothing of the classes that have none, which do about as well as the prior
+    # did on the examples of other unseen classes.
+    right = (untaught.argmax(axis=1) == labels)[is_example & model.unseen[draft.classes][labels]]
+    doubtful = np.mean(counts == 0) * (1 - (right.sum() / (len(right) + 1)) ** 2)
+    temperature **= coverage * float(1 - doubtful) ** 2.5
+    draft = dataclasses.replace(draft, prior=best.prior, temperature=temperature)
+    return draft.adding(likeness_to(points, SHARPNESS), weighted_by(best.weights))
 
 
 def _taught_belief(model: "Classifier", belief: Belief) -> tuple[Belief, bool]:
