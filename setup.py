@@ -6,7 +6,10 @@ setup(
     description="BAAE and AFRNet zero-shot learning in TensorFlow 2 and Keras 3",
     python_requires=">=3.11",
     packages=find_packages(include=["afrnet_tf*", "baae_tf*", "common*", "flags*"]),
-    package_data={"flags": ["*.cfg", "*/*.cfg", "*/*.json"], "common.reporting": ["*.json"]},
+    package_data={
+        "flags": ["*.cfg", "*/*.cfg", "*/*.json"],
+        "common.reporting": ["*.json", "*.csv"],
+    },
     entry_points={"console_scripts": ["zsl = common.zsl:main"]},
     install_requires=[
         "tensorflow>=2.21,<2.23",

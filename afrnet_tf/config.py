@@ -1,6 +1,6 @@
 """AFRNet's settings. Equation numbers are the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from common.settings import FitSettings, GanSettings, Values, setting
 
@@ -30,6 +30,10 @@ class PrototypeSettings(FitSettings):
         used_if=lambda values: values["selection"] != "none",
         above=0,
         at_most=1,
+    )
+    _: KW_ONLY
+    svr_full_width: bool = setting(
+        True, "SVR: the search for the PCA size starts at no reduction", used_if=_with_svr
     )
 
 

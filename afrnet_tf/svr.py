@@ -65,6 +65,9 @@ def choose_svr(folds: Folds, settings: P) -> P:
     """The settings with the smallest error on the held-out classes' means."""
     width = folds.train.semantics.shape[1]
     sizes = (width, *(size for size in PCA_SIZES if size < width))
+    if not settings.svr_full_width:
+        # The paper reduces the semantics, lest they outnumber the seen classes.
+        sizes = tuple(size for size in sizes[1:] if size < len(folds.train.seen)) or sizes[-1:]
     if 0 < settings.semantic_components < width:
         # The paper has one PCA, and gives its size for text.
         sizes = (settings.semantic_components,)

@@ -21,3 +21,4 @@ class Settings(GanSettings):
         "wasserstein", "log is the form printed in Eq. 3 and 5", ("wasserstein", "log")
     )
     penalty_norm: str = setting("plain", "squared is the printed form", ("plain", "squared"))
+    rectify_decoder: bool = setting(False, "a ReLU on all the decoder's outputs, as printed")

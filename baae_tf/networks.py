@@ -18,13 +18,15 @@ class Decoder(keras.layers.Layer):
         features, self._semantic_width, noise = widths
         sizes = (features, settings.hidden_size, self._semantic_width + noise)
         self.body = Perceptron(sizes, settings.init_stddev, seed, settings.precision)
-        self._signed_semantics = signed_semantics
+        self._signed_semantics, self._rectified = signed_semantics, settings.rectify_decoder
         self.built = True
 
     def call(
         self, features: tf.Tensor, training: bool | None = None, constant_rows: int = 0
     ) -> tf.Tensor:
         heads = self.body(features, training=training, constant_rows=constant_rows)
+        if self._rectified:
+            return tf.nn.relu(heads)
         if self._signed_semantics:
             return heads
         # The noise head stays linear: a ReLU cannot produce Gaussian noise.

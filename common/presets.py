@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -94,6 +94,8 @@ def _preset_flags(method: str, asked: dict[str, Any], preset: Preset, benchmark:
         flags += preset("own_data")
     else:
         flags += preset(benchmark) + preset(f"{method}_{benchmark}")
+    if build(ProtocolSettings, asked).preset == "printed":
+        flags += preset(f"{method}_printed") if in_module is None else own("printed")
     return flags + [flag for name in record.preset_switches if asked[name] for flag in preset(name)]
 
 
@@ -118,6 +120,22 @@ def resolve(method: str, arguments: Sequence[str], *other_groups: type[Group]) -
     """
     whole = flag_names(arguments) >= WHOLE_RUN
     return _resolve(method, arguments, other_groups, None if whole else _packaged)
+
+
+def flags_for(method: str, arguments: Sequence[str], everyone: Collection[str]) -> list[str]:
+    """Without the flags that only others of `everyone` have. Unknown ones stay, to be refused."""
+
+    def names_of(each: str) -> set[str]:
+        return {field.name for field in dataclasses.fields(settings_class(each))}
+
+    foreign = set().union(*map(names_of, everyone)) - names_of(method)
+    kept, is_kept = [], True
+    for argument in expand_flagfiles(arguments):
+        # A flag's value may be the next argument.
+        if argument.startswith("--") or re.match("-[a-z]", argument):
+            is_kept = not flag_names([argument]) & foreign
+        kept += [argument] * is_kept
+    return kept
 
 
 def resolve_in_format_1(method: str, arguments: Sequence[str]) -> RunSettings:

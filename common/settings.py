@@ -76,7 +76,7 @@ def _validated(values: Values) -> bool:
 
 
 def _trains_gan(values: Values) -> bool:
-    return "epochs" in values and not values.get("prototypes_only")
+    return "critic_hidden_size" in values and not values.get("prototypes_only")
 
 
 def _whitened(values: Values) -> bool:
@@ -126,7 +126,9 @@ class DataSettings(Group):
 class ProtocolSettings(Group):
     """Protocol"""
 
-    preset: str = setting("paper", "the packaged settings to start from", ("paper", "tuned"))
+    preset: str = setting(
+        "paper", "the packaged settings to start from", ("paper", "tuned", "printed")
+    )
     seed: int = setting(0, "seeds weights, batches and noise", at_least=0)
     split_seed: int = setting(
         0, "seeds the validation classes and held-out rows", used_if=_validated, at_least=0
@@ -321,6 +323,15 @@ class ScoringSettings(Group):
     linear_samples: int = setting(
         0, "softmax and SVM on synthesized rows alone: the auto sample count; 0 tries several",
         used_if=lambda values: _linear_classifier(values) and values["linear_samples"], at_least=0,
+    )  # fmt: skip
+    classifier_bias: bool = setting(
+        True,
+        "softmax and SVM: a bias for each class, which AFRNet's Eq. 5 lacks",
+        used_if=_linear_classifier,
+    )
+    report_best_test_epoch: bool = setting(
+        False, "also report the best epoch on test rows, which is optimistic; trains a GAN twice",
+        used_if=lambda values: values["report_best_test_epoch"],
     )  # fmt: skip
 
     @property

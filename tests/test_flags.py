@@ -10,9 +10,10 @@ from common import presets, run, zsl
 from common.data import catalog
 from common.errors import UserError
 from common.methods import METHODS
+from common.methods.registry import own_presets
 from tests.helpers import ROOT
 
-PRESETS = ("paper", "tuned")
+PRESETS = ("paper", "printed", "tuned")
 
 
 @pytest.mark.parametrize("data", ["AWA1", "AWA2", "APY", "SUN", "CUB --split=SCS"])
@@ -55,7 +56,8 @@ def test_every_preset_file_is_reached_and_takes_effect(monkeypatch):
     for method, data, preset in itertools.product(METHODS, [*datasets, ["--dataset=x"]], PRESETS):
         presets.resolve(method, [*data, f"--preset={preset}"])
     files = {path.stem: path.read_text() for path in (flags.FOLDER / "presets").glob("*.cfg")}
-    included = set(re.findall(r"--flagfile=(\w+)", "".join(files.values())))
+    in_modules = "".join(str(own_presets(method)) for method in METHODS)
+    included = set(re.findall(r"--flagfile=(?:\S+/)?(\w+)", "".join(files.values()) + in_modules))
     assert files.keys() - read - included == {"afrnet_in_auto"}
 
     ceilings = {"AWA1": 30, "AWA2": 30, "APY": 60, "SUN": 50, "CUB": 30, "NAB": 20, "DIGITS": 40}

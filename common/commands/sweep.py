@@ -1,15 +1,16 @@
 """Run a grid of settings, or one of the papers' experiments.
 
 zsl sweep --method=baae --vary=NAME=V1,V2 [--vary=...] [-- RUN_FLAGS]
-zsl sweep --experiment=baae_table2 [-- RUN_FLAGS]
+zsl sweep --experiment=baae_table2 [--rivals] [--published] [-- RUN_FLAGS]
 
 It is also python -m common.sweep.
 """
 
+from functools import partial
 from pathlib import Path
 
 from common.command_line import run_command
-from common.experiments import grid, reports, sweeps
+from common.experiments import grid, reports, sweeps, tables
 from common.run.folder import RunFolder
 
 
@@ -19,11 +20,16 @@ def main(arguments: list[str]) -> int:
     if sweep.dry_run:
         for point in points:
             finished = RunFolder(output_dir / point.folder_name).finished
-            print(output_dir / point.folder_name, *point.varied, *["(finished)"] * finished)
+            print(
+                output_dir / point.folder_name,
+                *point.varied,
+                *point.step.split(),
+                *["(finished)"] * finished,
+            )
         return 0
     if sweep.report == "datasets":
         rows = reports.dataset_rows(points)
-        print(reports.write_table(sweep, points, output_dir, rows)[1])
+        print(reports.write_table(sweep, points, output_dir, partial(tables.render, rows))[1])
         return int(any(row["images"] == reports.NO_DATA for row in rows))
     gaps = sweeps.run_points(sweep, points, output_dir)
     print(reports.report(sweep, points, gaps, output_dir))

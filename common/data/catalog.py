@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import platformdirs
@@ -29,8 +30,21 @@ def display_name(data: DataSettings) -> str:
     return Path(data.dataset).name
 
 
-def label(data: DataSettings) -> str:
-    return display_name(data) + ("" if data.split == "PS" else f" {data.split}")
+def distinct_names(datasets: Collection[str]) -> dict[str, str]:
+    """For each name or path, the shortest ending that no other has."""
+    parts, names = {each: Path(each).parts for each in datasets}, {}
+    for dataset, own in parts.items():
+        others = [each for other, each in parts.items() if other != dataset]
+        lengths = range(1, len(own) + 1)
+        count = next((n for n in lengths if all(o[-n:] != own[-n:] for o in others)), len(own))
+        names[dataset] = Path(*own[-count:]).as_posix()
+    return names
+
+
+def label(data: DataSettings, beside: Collection[DataSettings] = ()) -> str:
+    """With its split, and told apart from the datasets `beside` it."""
+    name = distinct_names({each.dataset for each in (data, *beside)})[data.dataset]
+    return name + ("" if data.split == "PS" else f" {data.split}")
 
 
 def canonical(data: DataSettings) -> DataSettings:

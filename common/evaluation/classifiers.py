@@ -1,6 +1,7 @@
 """What --classifier names: each is fitted on rows, and maps a row to its classes' scores."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -41,6 +42,13 @@ def fit_classifier(examples: Examples, settings: ScoringSettings, seed: Seed) ->
 
 def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:
     """A softmax or an SVM, with an output for each class of `examples` in ascending order."""
+    return next(linear_epochs(examples, settings, seed, last_only=True))
+
+
+def linear_epochs(
+    examples: Examples, settings: ScoringSettings, seed: Seed, last_only: bool = False
+) -> Iterator[Affine]:
+    """That classifier after each epoch."""
     examples = examples.numbered_among(np.unique(examples.labels))
     (rows, width), classes = examples.features.shape, int(examples.labels.max()) + 1
     svm = settings.classifier == "svm"
@@ -53,7 +61,10 @@ def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Aff
             loss = (hinge_loss if svm else softmax_loss)(
                 tf.one_hot(batch[1], classes), layer(batch[0])
             )
-        optimizer.apply(tape.gradient(loss, optimizer.variables))
+        of_kernel, of_bias = tape.gradient(loss, optimizer.variables)
+        optimizer.apply(
+            [of_kernel, of_bias if settings.classifier_bias else tf.zeros_like(of_bias)]
+        )
         return {"loss": loss}
 
     size = settings.classifier_batch_size
@@ -61,6 +72,8 @@ def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Aff
     updates = min(updates, settings.classifier_max_updates or updates)
     data = (examples.features, examples.labels)
     stepper = Stepper(step, ("loss",), data, size, seed, jit_compile=False, streamed=True)
-    if not np.isfinite(stepper.run(0, updates)).all():
-        raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
-    return Affine(*layer.get_weights())
+    stride = updates if last_only else math.ceil(rows / size)
+    for done in range(0, updates, stride):
+        if not np.isfinite(stepper.run(done, min(stride, updates - done))).all():
+            raise UserError("the classifier's loss is NaN; try a lower --classifier_learning_rate")
+        yield Affine(*layer.get_weights())

@@ -38,6 +38,18 @@ class Adapted(TypedDict, total=False):
     top1_deviation: float
 
 
+class BestTestEpoch(TypedDict, total=False):
+    """Chosen on the test rows. The epochs are those of the best `top1`."""
+
+    optimistic: bool
+    top1: float
+    epoch: int
+    classifier_epoch: int
+    unseen: float
+    seen: float
+    harmonic: float
+
+
 class Reliability(TypedDict):
     """For each bin of the top probability: its rows, their mean probability and accuracy."""
 

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,17 +15,23 @@ from common.command_line import (
     build,
     expand_flagfiles,
     flag_names,
+    listed,
+    optional_path,
     parse_command,
     parse_flags,
 )
 from common.data import catalog
 from common.errors import UserError
-from common.methods import METHODS
-from common.reporting.summary import METRICS, metric_names
+from common.experiments.paper_layout import display_names
+from common.methods import METHODS, RIVALS
+from common.reporting import quotes
+from common.reporting.summary import METRICS, OPTIMISTIC, metric_names
 from common.settings import FIGURE_FORMATS, DataSettings, Group, RunSettings, setting
 
 EXPERIMENTS = FLAG_FOLDER / "experiments"
 MAX_POINTS = 10_000
+RANKED = tuple(name for name in METRICS if name not in OPTIMISTIC)
+DATA_AXES = tuple(DataSettings.__dataclass_fields__)
 
 
 @dataclass(frozen=True)
@@ -32,13 +39,15 @@ class SweepSettings(Group):
     """Sweep (the flags of each run go after --)"""
 
     method: str = setting("", f"{', '.join(METHODS)}, or a plug-in")
-    vary: tuple[str, ...] = setting((), "NAME=V1,V2: an axis of the grid; may be repeated")
+    vary: tuple[str, ...] = setting(
+        (), "NAME=V1,V2: an axis, of a flag or of the method; may be repeated"
+    )
     experiment: str = setting("", ", ".join(sorted(f.stem for f in EXPERIMENTS.glob("*.cfg"))))
     output_dir: str = setting("runs", "gets one run folder for each point")
     workers: int = setting(1, "runs at a time, which share the cores or GPUs", at_least=1)
     dry_run: bool = setting(False, "list the points and stop")
     ray_address: str = setting("", "run the points on this Ray cluster")
-    rank_by: str = setting("T", "the validation score that names the best point", tuple(METRICS))
+    rank_by: str = setting("T", "the validation score that names the best point", RANKED)
     metrics: str = setting("", "the table's columns, such as T,H; empty is the usual ones")
     report: str = setting(
         "table", "what to produce", ("table", "sample_counts", "embeddings", "datasets")
@@ -47,6 +56,18 @@ class SweepSettings(Group):
     retrain: bool = setting(False, "train finished points again, as after a change to the code")
     folders: bool = setting(False, "name each row's run folders")
     figure_format: str = setting("png", "of the sweep's figures", FIGURE_FORMATS)
+    rivals: bool = setting(False, f"also run {', '.join(RIVALS)}")
+    published: bool = setting(False, "add every row that the experiment's table has in the paper")
+    quote: str = setting("", "a CSV of method, dataset and scores, to add as quoted")
+    name: tuple[str, ...] = setting((), "METHOD=NAME, to show in the table; may be repeated")
+    restore: tuple[str, ...] = setting(
+        (),
+        "NAME,NAME: one more point, in which these too are as in the paper preset; may be repeated",
+    )
+
+    @property
+    def has_paper_layout(self) -> bool:
+        return bool(self.experiment or self.quote or self.name) and not self.folders
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,8 @@ class Point:
     axes: tuple[str, ...] = ()
     # Empty is the name that its settings give.
     folder: str = ""
+    # What a point of --restore changes from the one before it.
+    step: str = ""
 
     @cached_property
     def folder_name(self) -> str:
@@ -67,11 +90,11 @@ class Point:
         """In the same folder."""
         runtime = dataclasses.replace(self.settings.runtime, export=export)
         settings = dataclasses.replace(self.settings, runtime=runtime)
-        return Point(settings, self.varied, self.axes, self.folder_name)
+        return dataclasses.replace(self, settings=settings, folder=self.folder_name)
 
     @property
     def label(self) -> str:
-        return " ".join(self.varied) or self.folder_name
+        return " ".join((*self.varied, self.step)).strip() or self.folder_name
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -102,32 +125,75 @@ def plan(usage: str, arguments: list[str]) -> tuple[SweepSettings, list[Point]]:
     if "--" not in arguments and not {"-h", "--help"}.intersection(arguments):
         own, run_flags = _split(expand_flagfiles(arguments))
     sweep = parse_command(usage, SweepSettings, own)
-    axes, run_flags = _axes(sweep.vary), expand_flagfiles(run_flags)
+    user_axes, user_flags = _axes(sweep.vary), expand_flagfiles(run_flags)
+    axes, its_flags = user_axes, list[str]()
     if sweep.experiment:
         path = EXPERIMENTS / f"{sweep.experiment}.cfg"
         if path not in EXPERIMENTS.iterdir():
             known = SweepSettings.__dataclass_fields__["experiment"].metadata["help"]
             raise UserError(f"there is no experiment {sweep.experiment!r}; there are: {known}")
-        its_own, its_run_flags = _split(expand_flagfiles([f"--flagfile={path}"]))
+        its_own, its_flags = _split(expand_flagfiles([f"--flagfile={path}"]))
         packaged_axes = _axes(parse_command(usage, SweepSettings, its_own).vary)
         sweep = parse_command(usage, SweepSettings, its_own + own)
-        axes = _still_varied(sweep.method, packaged_axes, run_flags, axes) | axes
-        run_flags = its_run_flags + run_flags
-    if not sweep.method:
-        raise UserError("give --method or --experiment")
-    metric_names(sweep.metrics)
+        axes = _still_varied(packaged_axes, user_flags, user_axes) | user_axes
+    if not (sweep.method or "method" in axes):
+        raise UserError("give --method, --vary=method=A,B or --experiment")
 
-    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+    grids = [({"method": [sweep.method]} | axes, its_flags + user_flags, sweep.restore)]
+    if rivals := [name for name in RIVALS if sweep.rivals and name not in grids[0][0]["method"]]:
+        # An experiment's other axes and flags are about its own method.
+        shared = {name: its for name, its in axes.items() if name in (*DATA_AXES, *user_axes)}
+        grids.insert(0, (shared | {"method": rivals}, user_flags, ()))
+    if (count := sum(math.prod(map(len, each[0].values())) for each in grids)) > MAX_POINTS:
         raise UserError(f"--vary makes {count:,} points; a sweep takes at most {MAX_POINTS:,}")
+    everyone = [method for each in grids for method in each[0]["method"]]
+    _check_table(sweep, everyone)
     points: dict[str, Point] = {}
-    for values in itertools.product(*axes.values()):
-        varied = tuple(f"--{name}={value}" for name, value in zip(axes, values, strict=True))
-        settings = presets.resolve(sweep.method, ["--noexport", *run_flags, *varied])
-        point = _in_existing_folder(Point(settings, varied, tuple(axes)), Path(sweep.output_dir))
-        points.setdefault(point.folder_name, point)
+    for grid in grids:
+        for point in _points(*grid, everyone):
+            point = _in_existing_folder(point, Path(sweep.output_dir))
+            points.setdefault(point.folder_name, point)
     if sweep.report == "datasets" and "dataset" in axes:
         return sweep, [each for point in points.values() for each in _with_text_splits(point)]
     return sweep, list(points.values())
+
+
+def _check_table(sweep: SweepSettings, everyone: list[str]) -> None:
+    """Whatever the table would refuse is refused before any run."""
+    metric_names(sweep.metrics)
+    display_names(sweep.name, everyone)
+    if path := optional_path(sweep.quote):
+        quotes.read_quotes(path)
+    if sweep.published and not quotes.printed_in(sweep.experiment):
+        raise UserError("--published needs an --experiment that is one of the papers' tables")
+    if sweep.folders and (sweep.published or sweep.quote or sweep.name):
+        raise UserError("--folders lists the runs, so it takes no --published, --quote or --name")
+
+
+def _points(
+    axes: dict[str, list[str]], flags: list[str], steps: Sequence[str], everyone: list[str]
+) -> Iterator[Point]:
+    """A flag or an axis goes to the methods that have it."""
+    for values in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, values, strict=True))
+        method = chosen.pop("method")
+        varied = presets.flags_for(method, presets.as_flags(chosen), everyone)
+        names = tuple(name for name in chosen if name in flag_names(varied))
+        own = ["--noexport", *presets.flags_for(method, flags, everyone), *varied]
+        if len(set(everyone)) > 1:
+            names, varied = ("method", *names), [f"--method={method}", *varied]
+        point = Point(settings := presets.resolve(method, own), tuple(varied), names)
+        yield dataclasses.replace(point, step=f"--preset={settings.protocol.preset}" * bool(steps))
+
+        paper = presets.resolve(method, [*own, "--preset=paper"]).values() if steps else {}
+        for step in map(listed, steps):
+            if unknown := [name for name in step if name not in paper]:
+                raise UserError(f"--restore: {method} has no setting {unknown[0]!r}")
+            changes = {n: paper[n] for n in step if paper[n] != settings.values()[n]}
+            settings = presets.resolve(method, own := own + presets.as_flags(changes))
+            yield dataclasses.replace(
+                point, settings=settings, step=f"+ {presets.as_shown(changes)}"
+            )
 
 
 def _in_existing_folder(point: Point, output_dir: Path) -> Point:
@@ -138,11 +204,11 @@ def _in_existing_folder(point: Point, output_dir: Path) -> Point:
 
 
 def _still_varied(
-    method: str, axes: dict[str, list[str]], run_flags: list[str], user_axes: dict[str, list[str]]
+    axes: dict[str, list[str]], run_flags: list[str], user_axes: dict[str, list[str]]
 ) -> dict[str, list[str]]:
     """An experiment's axes, less those that the user's flags fix."""
     given = flag_names(run_flags) | set(user_axes)
-    data = build(DataSettings, parse_flags(presets.groups_of(method), run_flags))
+    data = build(DataSettings, parse_flags([DataSettings], run_flags, known_only=True))
     datasets = user_axes.get("dataset", [data.dataset]) if "dataset" in given else []
     if "image_embedding" in given or any(d.upper() not in catalog.TEXT_FOLDERS for d in datasets):
         given.add("split")  # only the text benchmarks have SCS and SCE

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from common import methods
 from common.command_line import spell
 from common.files import write_rows
-from common.reporting.summary import METRICS
+from common.reporting.summary import METRICS, OPTIMISTIC
 from common.reporting.text import latex, markdown_table
 
 
@@ -44,7 +44,7 @@ TITLES = {"top5": "Top-5", "n": "Seeds", "image_embedding": "Features"}
 DAGGER = r"$^\dagger$"
 
 
-def _text(cell: Cell, decimals: int) -> str:
+def cell_text(cell: Cell, decimals: int) -> str:
     if isinstance(cell, Spread):
         return " ± ".join(f"{number:.{decimals}f}" for number in cell if number is not None)
     if isinstance(cell, Interval):
@@ -61,7 +61,7 @@ def render(rows: Sequence[Row], format: str, decimals: int = 1, caption: str = "
     if format == "latex":
         return _latex(names, rows, decimals, caption)
     return markdown_table(
-        names, ([_text(row.get(name), decimals) for name in names] for row in rows)
+        names, ([cell_text(row.get(name), decimals) for name in names] for row in rows)
     )
 
 
@@ -93,6 +93,10 @@ def title_of(name: str) -> str:
     return words if words.split()[0] in ("u", "s", "p") else words[0].upper() + words[1:]
 
 
+def in_words(warning: str) -> str:
+    return warning.replace("epoch ceiling", "stopped at the ceiling on epochs")
+
+
 def _best(name: str, row: Row, rows: Sequence[Row], decimals: int) -> bool:
     rivals = [
         round(cell.mean, decimals)
@@ -103,6 +107,7 @@ def _best(name: str, row: Row, rows: Sequence[Row], decimals: int) -> bool:
     best = (min if name == "calibration_error" else max)(rivals, default=None)
     return (
         len(rivals) > 1
+        and name not in OPTIMISTIC
         and isinstance(own := row.get(name), Spread)
         and round(own.mean, decimals) == best
     )
@@ -115,8 +120,8 @@ def _latex(names: list[str], rows: Sequence[Row], decimals: int, caption: str) -
         if name == "method":
             return latex(methods.describe(str(cell)).title)
         if isinstance(cell, Difference):
-            return f"${_text(cell, decimals)}$"
-        return latex(_text(cell, decimals))
+            return f"${cell_text(cell, decimals)}$"
+        return latex(cell_text(cell, decimals))
 
     scores = [name for name in names if name.split()[0] in METRICS]
     labels = [name for name in names if name not in (*scores, "warning")]
@@ -166,7 +171,7 @@ def _latex(names: list[str], rows: Sequence[Row], decimals: int, caption: str) -
         ]
         sentences.append(f"In every row: {', '.join(shared)}.")
     if warnings := sorted({str(row["warning"]) for row in rows if row.get("warning")}):
-        meaning = "; ".join(warnings).replace("epoch ceiling", "stopped at the ceiling on epochs")
+        meaning = in_words("; ".join(warnings))
         sentences.append(f"{DAGGER}{latex(meaning.capitalize())}.")
     return "\n".join(
         [

@@ -4,22 +4,23 @@ import hashlib
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import filelock
 
 from common import presets, run
-from common.command_line import spell
+from common.command_line import flag_names, optional_path, spell
 from common.data import catalog
 from common.data.dataset import total_rows
 from common.errors import UserError, note, one_line
-from common.experiments import tables
-from common.experiments.grid import Point, SweepSettings
+from common.experiments import paper_layout, paper_rendering, tables
+from common.experiments.grid import DATA_AXES, Point, SweepSettings
 from common.experiments.rendering import Row
 from common.files import read_json, write_json, write_text
-from common.reporting import published
+from common.reporting import published, quotes
 from common.reporting.summary import metric_names, metrics_of
 from common.run.folder import RunFolder
 from common.settings import DataSettings, RuntimeSettings
@@ -32,6 +33,7 @@ OWNERS = ".reports.json"
 def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdown: str) -> str:
     """The name of this sweep's report. A different sweep's report keeps its own."""
     identity = [sorted(p.folder_name for p in points), sweep.metrics, sweep.rank_by, sweep.report]
+    identity += filter(None, ["published" * sweep.published, sweep.quote, *sweep.name])
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     output_dir.mkdir(parents=True, exist_ok=True)
     path, stem = (
@@ -55,15 +57,42 @@ def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdo
 
 
 def write_table(
-    sweep: SweepSettings, points: list[Point], output_dir: Path, table: list[Row], *notes: str
+    sweep: SweepSettings,
+    points: list[Point],
+    output_dir: Path,
+    render: Callable[[str], str],
+    *notes: str,
 ) -> tuple[Path, str]:
     """As Markdown and as LaTeX. Returns the former's path and text."""
-    text = "\n\n".join([tables.render(table, "markdown"), *notes])
+    text = "\n\n".join([render("markdown"), *notes])
     path = output_dir / f"{own_name(sweep, points, output_dir, text + chr(10))}.md"
     write_text(path, text + "\n")
-    write_text(path.with_suffix(".tex"), tables.render(table, "latex") + "\n")
+    write_text(path.with_suffix(".tex"), render("latex") + "\n")
     note(f"Wrote {path} and {path.with_suffix('.tex').name}")
     return path, text
+
+
+def _renderer(
+    sweep: SweepSettings, runs: dict[Point, tables.Run], validation: bool
+) -> Callable[[str], str]:
+    """From a format to the table's text."""
+    metrics, everything = metric_names(sweep.metrics), list(runs.values())
+    if not sweep.has_paper_layout:
+        extras = tables.Extras(folders=sweep.folders)
+        return partial(
+            tables.render, tables.gather(everything, metrics, sweep.experiment, validation, extras)
+        )
+    names = paper_layout.display_names(sweep.name, {point.settings.method for point in runs})
+
+    def label(point: Point) -> str:
+        flags = (f for f in point.varied if not flag_names([f]) & {"method", "seed", *DATA_AXES})
+        return " ".join([names[point.settings.method], *flags, point.step]).strip()
+
+    quoted = quotes.printed_in(sweep.experiment) if sweep.published else []
+    quoted += quotes.read_quotes(path) if (path := optional_path(sweep.quote)) else []
+    labelled = [(label(point), each) for point, each in runs.items()]
+    table = paper_layout.arrange(labelled, metrics, quoted, (), sweep.experiment, validation)
+    return partial(paper_rendering.render, table)
 
 
 def report(
@@ -77,13 +106,11 @@ def report(
         for point in points
     }
     validation, notes = tables.untested(list(runs.values())), []
-    extras = tables.Extras(folders=sweep.folders)
-    table = tables.gather(
-        list(runs.values()), metric_names(sweep.metrics), sweep.experiment, validation, extras
-    )
+    render = _renderer(sweep, runs, validation)
     if validation:
         notes.append("These are validation scores: no test rows of unseen classes were read.")
-    if footnote := published.footnote(sweep.experiment) if "paper table" in table[0] else None:
+    official = any(each.results.get("data", {}).get("official") for each in runs.values())
+    if official and not sweep.published and (footnote := published.footnote(sweep.experiment)):
         notes.append(footnote)
     finished = {point: run for point, run in runs.items() if not run.gap}
     if capped := sum(
@@ -95,19 +122,20 @@ def report(
         )
     if not sweep.experiment:
         notes.append(best_point(finished, sweep.rank_by))
-    path, text = write_table(sweep, points, output_dir, table, *notes)
+    path, text = write_table(sweep, points, output_dir, render, *notes)
     for figure in _draw(sweep, finished, path) if finished else ():
         note(f"Figure: {figure}")
     return text
 
 
 def _draw(sweep: SweepSettings, finished: dict[Point, tables.Run], table: Path) -> list[Path]:
-    runs, first = list(finished.values()), next(iter(finished))
+    runs = list(finished.values())
     numeric = [
         name
-        for name in first.axes
+        for name in dict.fromkeys(name for point in finished for name in point.axes)
         if name not in SEEDS
-        and len({v for run in runs if type(v := run.settings.values()[name]) in (int, float)}) > 1
+        and len({v for run in runs if type(v := run.settings.values().get(name)) in (int, float)})
+        > 1
     ]
     if not numeric and sweep.report == "table":
         return []
@@ -151,14 +179,14 @@ def best_points(runs: Mapping[Point, tables.Run], metric: str) -> dict[DataSetti
 
 
 def best_point(runs: dict[Point, tables.Run], metric: str) -> str:
-    lines = []
-    for data, (points, score) in best_points(runs, metric).items():
-        values = points[0].settings.values()
+    lines, best = [], best_points(runs, metric)
+    for data, (points, score) in best.items():
+        values = points[0].settings.values() | {"method": points[0].settings.method}
         flags = presets.as_flags(
             {name: values[name] for name in points[0].axes if name not in SEEDS}
         )
         lines.append(
-            f"Best on validation for {catalog.label(data)} ({metric} {score:.1f}, "
+            f"Best on validation for {catalog.label(data, best)} ({metric} {score:.1f}, "
             f"n={len(points)}): {' '.join(flags) or 'the only point'}"
         )
     return "\n".join(lines) or "No point is named: that takes validation scores."

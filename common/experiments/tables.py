@@ -94,7 +94,9 @@ def having(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
         if name == "method":
             return value == settings.method
         if name == "dataset":
-            return value.upper() in (_dataset_name(run).upper(), settings.data.dataset.upper())
+            return f"/{Path(settings.data.dataset).as_posix()}".upper().endswith(
+                f"/{value}".upper()
+            )
         if name not in (values := settings.values()):
             return False
         return (
@@ -108,7 +110,7 @@ def having(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
     return kept
 
 
-def _applicable_values(run: Run) -> dict[str, Setting]:
+def applicable_values(run: Run) -> dict[str, Setting]:
     """Data that reads no xlsa17 features would be mislabelled by "res101"."""
     kinds = reads(run.settings.data, run.results)
     unread = XLSA17_FILES if "xlsa17" not in kinds else XLSA17_FILES[: "images" in kinds]
@@ -119,7 +121,7 @@ def _flag_columns(runs: Sequence[Run]) -> list[str]:
     """Every departure from a preset, the choices of preset that vary, and what else it takes
     to tell two rows apart, as when a preset has changed between them.
     """
-    values = list(map(_applicable_values, runs))
+    values = list(map(applicable_values, runs))
     names = [
         name
         for name in dict.fromkeys(n for each in values for n in each)
@@ -160,21 +162,22 @@ def gather(
 ) -> list[Row]:
     """Every row has the same keys, and None where a cell does not apply."""
     groups = by_configuration(runs)
-    flags = _flag_columns([group[0] for group in groups])
+    flags, names = _flag_columns([group[0] for group in groups]), dataset_names(runs)
     versions = defaultdict(set)
     for first in (group[0] for group in groups if not group[0].gap):
         for kind, version in zip(("data", "code"), first.versions, strict=True):
-            versions[kind, _configuration(first)].add(version)
-    mixed = {kind for (kind, _), found in versions.items() if len(found) > 1}
+            alike = _configuration(first) if kind == "code" else _data_flags(first)
+            versions[kind, names[first.settings.data.dataset], alike].add(version)
+    mixed = {kind for (kind, *_), found in versions.items() if len(found) > 1}
 
     rows = []
     for group in groups:
-        first, values = group[0], _applicable_values(group[0])
-        row: Row = {"method": first.settings.method, "dataset": _dataset_name(first)}
+        first, values = group[0], applicable_values(group[0])
+        row: Row = {"method": first.settings.method, "dataset": names[first.settings.data.dataset]}
         row |= {name: _flag_cell(values[name]) if name in values else None for name in flags}
         pairs = zip(("data", "code"), first.versions, strict=True)
         row |= {kind: version[:8] if kind in mixed else None for kind, version in pairs}
-        row |= _score_cells(group, metrics, paper_table, validation)
+        row |= score_cells(group, metrics, paper_table, validation)
         accuracies = significance.class_accuracies([run.results for run in group])
         if extras.interval:
             row["T 95% interval"] = significance.interval(accuracies)
@@ -185,12 +188,31 @@ def gather(
                 key=lambda each: sum(each.values()),
             )
             row |= significance.against(best, accuracies)
-        row["warning"] = _warnings(group)
+        row["warning"] = warnings(group)
         if extras.folders:
             row["folders"] = " ".join(str(run.folder.path) for run in group if run.folder)
         rows.append(row)
     used = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     return [{name: row[name] for name in used} for row in rows]
+
+
+def _data_flags(run: Run) -> str:
+    """The settings that choose among one dataset's files."""
+    values = applicable_values(run)
+    return repr([values.get(name) for name in vars(run.settings.data) if name not in NOT_COLUMNS])
+
+
+def dataset_names(runs: Sequence[Run]) -> dict[str, str]:
+    """By --dataset. Folders of one name get their parents' too, unless they hold the same data."""
+    first: dict[tuple[str, str], str] = {}
+    same = {
+        (path := run.settings.data.dataset): first.setdefault(
+            (_dataset_name(run), run.versions[0] or path), path
+        )
+        for run in runs
+    }
+    names = catalog.distinct_names(set(same.values()))
+    return {path: names[other] for path, other in same.items()}
 
 
 def _dataset_name(run: Run) -> str:
@@ -201,7 +223,7 @@ def _flag_cell(value: Setting) -> Cell:
     return value if type(value) in (int, float) else spell(value)
 
 
-def _warnings(runs: Sequence[Run]) -> str | None:
+def warnings(runs: Sequence[Run]) -> str | None:
     counts = {
         "epoch ceiling": sum(
             bool(r.results.get("validation", {}).get("reached_ceiling")) for r in runs
@@ -212,9 +234,7 @@ def _warnings(runs: Sequence[Run]) -> str | None:
     return "; ".join(texts) or None
 
 
-def _score_cells(
-    runs: list[Run], metrics: Sequence[str], paper_table: str, validation: bool
-) -> Row:
+def score_cells(runs: list[Run], metrics: Sequence[str], paper_table: str, validation: bool) -> Row:
     first = runs[0]
     scores = [
         metrics_of(run.results.get("validation", {}) if validation else run.results) for run in runs

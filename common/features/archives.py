@@ -18,7 +18,7 @@ from common.features.network import Network
 
 STEPS: tuple[type, ...] = (
     steps.Affine, steps.Rescale, steps.SignedPower, steps.Select, steps.UnitLength, steps.Rbf,
-    steps.Nearest, steps.Quadratic, steps.LogSoftmax, steps.Exp, steps.Sum,
+    steps.Nearest, steps.Quadratic, steps.LogSoftmax, steps.Exp, steps.Sum, steps.Maximum,
 )  # fmt: skip
 
 

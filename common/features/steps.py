@@ -5,6 +5,7 @@ Keras tensor. Keras is imported only then.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -195,6 +196,16 @@ class Sum(Formula):
     def __call__(self, rows: Any) -> Any:
         first, *others = (apply(part, rows) for part in self.parts)
         return sum(others, first)
+
+
+@dataclass(frozen=True)
+class Maximum(Formula):
+    """The largest of what `parts` make of the rows, column by column."""
+
+    parts: tuple["Chain", ...]
+
+    def __call__(self, rows: Any) -> Any:
+        return reduce(operations(rows).maximum, (apply(part, rows) for part in self.parts))
 
 
 class Chain:

@@ -3,6 +3,7 @@
 from common.methods.registry import (
     BASELINES,
     METHODS,
+    RIVALS,
     Method,
     describe,
     implementation,
@@ -13,6 +14,7 @@ from common.methods.registry import (
 __all__ = [
     "BASELINES",
     "METHODS",
+    "RIVALS",
     "Method",
     "describe",
     "implementation",

@@ -57,7 +57,14 @@ METHODS: dict[str, Method | tuple[str, str]] = {
         "common.settings:FitSettings", "common.methods.gaussian", "Gaussian",
         baseline=True, holds=("kernel",), streams=True,
     ),
+    **{
+        title.lower(): Method("", f"common.methods.rivals.{title.lower()}", title)
+        for title in ("DAP", "LatEm", "ALE", "DeViSE", "SJE", "DEM")
+    },
+    "sae": Method("", "common.methods.rivals.sae", "SAE", holds=("covariance",)),
 }  # fmt: skip
+# The methods of the papers' tables that run here, in the order of BAAE's Table 2.
+RIVALS = ("dap", "latem", "ale", "devise", "sje", "eszsl", "sae", "dem", "fclswgan")
 BASELINES = tuple(name for name, method in METHODS.items() if Method(*method).baseline)
 
 

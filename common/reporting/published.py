@@ -21,6 +21,7 @@ FREE_SETTINGS = (
     "shots",
     "shot_draws",
     "transductive",
+    "report_best_test_epoch",
 )
 
 
@@ -35,7 +36,16 @@ def _published() -> Any:
 
 
 def footnote(table: str) -> str | None:
-    return _published()["footnotes"].get(table)
+    return " ".join(_published()["misprints"].get(table, {}).values()) or None
+
+
+def misprint(table: str, dataset: str) -> str:
+    return _published()["misprints"].get(table, {}).get(dataset, "")
+
+
+def own_rows(table: str) -> list[tuple[list[str], dict[str, dict[str, float]]]]:
+    """For each row of the paper's own method: its flags, and its scores by dataset and split."""
+    return [(row["flags"], row["scores"]) for row in _published()["rows"] if row["table"] == table]
 
 
 def is_official(data: DataSettings, counts: Counts) -> bool:

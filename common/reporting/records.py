@@ -3,7 +3,15 @@
 from typing import NamedTuple, NotRequired, TypedDict
 
 from common.data.dataset import Counts, EncoderRecord
-from common.evaluation.sections import Adapted, Calibration, Details, Intervals, Realism, Sections
+from common.evaluation.sections import (
+    Adapted,
+    BestTestEpoch,
+    Calibration,
+    Details,
+    Intervals,
+    Realism,
+    Sections,
+)
 
 Setting = str | int | float | bool | None
 # A row of history.csv: the stage, the epoch, and each loss's mean.
@@ -67,6 +75,7 @@ class Report(Sections, Details, total=False):
 
     few_shot: Adapted
     transductive: Adapted
+    best_test_epoch: BestTestEpoch
     calibration: Calibration
     training: Training
     validation: Validation

@@ -28,14 +28,19 @@ METRICS = {
         for section in ("few_shot", "transductive")
         for name, key in {"T": "top1", "u": "unseen", "s": "seen", "H": "harmonic"}.items()
     },
+    "optimistic_T": ("best_test_epoch", "top1"),
+    "optimistic_H": ("best_test_epoch", "harmonic"),
 }
+# Chosen on the test rows, so never ranked.
+OPTIMISTIC = ("optimistic_T", "optimistic_H")
 USUAL_METRICS = "T,u,s,H,calibrated_H,AUSUC"
 ADAPTED_METRICS = "few_shot_T,few_shot_H,transductive_T,transductive_H"
 
 
 def metric_names(listed: str) -> list[str]:
     """The value of a --metrics flag as a list. A table leaves out those that no run has."""
-    names = [name.strip() for name in (listed or f"{USUAL_METRICS},{ADAPTED_METRICS}").split(",")]
+    listed = listed or ",".join((USUAL_METRICS, ADAPTED_METRICS, *OPTIMISTIC))
+    names = [name.strip() for name in listed.split(",")]
     if unknown := [name for name in names if name not in METRICS]:
         raise UserError(f"--metrics has no {unknown[0]!r}; there are: {', '.join(METRICS)}")
     return names
@@ -62,6 +67,7 @@ def score_rows(settings: RunSettings, results: Results) -> dict[str, dict[str, f
         rows["test, seen classes"] = {"s": results["seen_only"]["top1"]}
     rows[f"{settings.scoring.shots}-shot"] = having("few_shot_")
     rows["transductive"] = having("transductive_")
+    rows["best test epoch (optimistic)"] = having("optimistic_")
     figures = published.figures_for(settings, results["data"]["official"])
     rows["paper"] = {name: figures[name].value for name in "TusH" if name in figures}
     return {name: row for name, row in rows.items() if row}

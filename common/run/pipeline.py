@@ -37,6 +37,7 @@ from common.presets import as_shown
 from common.reporting.records import HistoryRow, Report, SamplePoint, Setting, Training, Validation
 from common.reporting.samples import sample_points
 from common.run import adapting
+from common.run.best_test_epoch import best_test_epoch
 from common.run.contenders import BestMethod, OneMethod
 from common.run.folder import Checkpoints
 from common.run.stages import Stages, both_semantics, transformed_sample
@@ -137,6 +138,11 @@ class Pipeline:
             **outcome.details(dataset.class_names),
             "stage_seconds": dict(stages.seconds),
         }
+        if scoring.report_best_test_epoch and len(dataset.test_unseen.labels):
+            if is_auto or not report["training"]["updates"]:
+                note("warning: --report_best_test_epoch needs one GAN, so there is no such figure")
+            else:
+                report["best_test_epoch"] = best_test_epoch(stages, settings, dataset)
         if calibration := outcome.calibration():
             report["calibration"] = calibration
         guesses = adapting.by_setting(outcome) | guesses

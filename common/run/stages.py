@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -47,6 +48,9 @@ MOMENT_ROWS, MOMENT_ROWS_PER_CLASS = 8000, 100
 PROBE_SOFTMAX = ScoringSettings(
     "softmax", classifier_learning_rate=1e-3, classifier_max_updates=600
 )
+
+# Given the number of each epoch as it ends, and the models as they then are.
+Watch = Callable[[int, Trained], None]
 
 
 class Stages:
@@ -113,6 +117,12 @@ class Stages:
             self.history.append({"stage": name, "epoch": epoch, **row})
         return trained
 
+    def replay(self, name: str, settings: RunSettings, train: TrainingSet, watch: Watch) -> None:
+        """Train a GAN's stage again from the same seeds, and keep nothing of it."""
+        apart = Stages(self.settings, self._checkpoints, None)
+        with tempfile.TemporaryDirectory() as scratch:
+            apart._fit(Stage(Path(scratch), name, math.inf), settings, train, None, math.inf, watch)
+
     def finished(self, trained: Trained, settings: FitSettings, train: TrainingSet) -> Trained:
         """With its variance matched to the real rows', if the settings ask for that."""
         if not settings.match_variance or trained.generator is None:
@@ -138,6 +148,7 @@ class Stages:
         train: TrainingSet,
         held_out: Examples | None,
         deadline: float,
+        watch: Watch | None = None,
     ) -> Trained:
         seed, record = self.seed.child(stage.name), StageRecord()
         with self.timed("prepare"):
@@ -145,7 +156,8 @@ class Stages:
             fit = methods.implementation(settings.method).fit(given, settings.fit, seed)
             trained = _checked(fit, train, record, settings.method)
         if fit.gan is not None:
-            record |= self._train_gan(fit, stage, settings, train, held_out, deadline)
+            after_epoch = (lambda epoch: watch(epoch, trained)) if watch else None
+            record |= self._train_gan(fit, stage, settings, train, held_out, deadline, after_epoch)
         stage.finish(record, trained)
         return trained
 
@@ -157,6 +169,7 @@ class Stages:
         train: TrainingSet,
         held_out: Examples | None,
         deadline: float,
+        after_epoch: Callable[[int], None] | None,
     ) -> StageRecord:
         options, seed = settings.fit, self.seed.child(stage.name)
         if not isinstance(options, GanSettings):
@@ -176,13 +189,20 @@ class Stages:
                 publish()
                 return accuracy()
 
+        on_epoch = epoch_writer(self._logs / stage.name) if self._logs else None
+        if after_epoch:
+
+            def on_epoch(epoch: int, _: dict[str, float]) -> None:
+                publish()
+                after_epoch(epoch)
+
         schedule = Schedule(
             options.epochs,
             options.batch_size,
             settings.runtime.jit_compile is not False,
             probe,
             settings.protocol.patience,
-            epoch_writer(self._logs / stage.name) if self._logs else None,
+            on_epoch,
             deadline,
             options.max_epoch_updates,
             settings.protocol.min_gain,

@@ -1,0 +1,61 @@
+"""The score x W a that ALE, DeViSE and SJE share, and the ranking loss of each."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from common.data.dataset import TrainingSet
+from common.features.steps import Chain
+from common.methods.rivals.descent import DescentSettings, Learner, descend, linear, unit_spaces
+from common.randomness import Seed
+
+# The generator gives each class's weights, W a.
+PRESETS = {"paper": "--flagfile=flags/presets/rival.cfg --classifier=dot"}
+Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+def violations(scores: tf.Tensor, labels: tf.Tensor, margin: float) -> tf.Tensor:
+    """How far each wrong class is within `margin` of the right one, or above it."""
+    is_right = tf.one_hot(labels, scores.shape[1])
+    right = tf.reduce_sum(is_right * scores, axis=1, keepdims=True)
+    return tf.nn.relu(margin + scores - right) * (1 - is_right)
+
+
+def pairwise_loss(scores: tf.Tensor, labels: tf.Tensor, margin: float = 0.1) -> tf.Tensor:
+    """DeViSE: the sum of the violations."""
+    return tf.reduce_mean(tf.reduce_sum(violations(scores, labels, margin), axis=1))
+
+
+def structured_loss(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """SJE: the worst violation."""
+    return tf.reduce_mean(tf.reduce_max(violations(scores, labels, 1), axis=1))
+
+
+def weighted_rank_loss(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """ALE: the mean of the r violations, times 1 + 1/2 + ... + 1/r."""
+    each = violations(scores, labels, 1)
+    ranks, steps = tf.math.count_nonzero(each, axis=1), np.arange(1, scores.shape[1])
+    weights = np.append(0, np.cumsum(1 / steps) / steps).astype(np.float32)
+    return tf.reduce_mean(tf.gather(weights, ranks) * tf.reduce_sum(each, axis=1))
+
+
+def learner(loss: Loss, train: TrainingSet, settings: DescentSettings, seed: Seed) -> Learner:
+    assert settings.learning_rate
+    transform, prepare = unit_spaces(train, settings)
+    rows, semantics = transform(train.features), prepare(train.semantics)
+    seen = tf.constant(semantics[train.seen].T)
+    epochs = descend(
+        [np.zeros((rows.shape[1], semantics.shape[1]))],
+        lambda batch, labels, matrix: loss(batch @ matrix @ seen, labels),
+        (rows, np.searchsorted(train.seen, train.labels)),
+        settings.learning_rate,
+        seed,
+    )
+    width = train.semantics.shape[1]
+    return Learner(
+        transform,
+        epochs,
+        lambda matrix: linear(matrix @ semantics.T),
+        lambda matrix: Chain(prepare, linear(matrix.T)).model(width, "generator"),
+    )

@@ -1,0 +1,149 @@
+"""Gradient descent with early stopping, which is what regularises most of the rivals."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+from sklearn.utils.extmath import randomized_svd
+
+from common.data.dataset import TrainingSet
+from common.data.splits import Folds, sampled
+from common.errors import UserError
+from common.evaluation.metrics import mean_class_accuracy
+from common.features.semantics import fit_semantic_transform
+from common.features.steps import Affine, Chain, Rescale, RowMap, UnitLength
+from common.methods.fit import Fit, fit_transform
+from common.methods.search import choose_feature_space
+from common.randomness import Seed
+from common.settings import FitSettings, setting
+
+# Small data is passed over several times in an epoch, and large data in part.
+EPOCH_UPDATES, BATCH_ROWS = 50, 128
+MOST_EPOCHS, PATIENCE, UNVALIDATED_EPOCHS = 60, 6, 15
+
+
+@dataclass(frozen=True)
+class DescentSettings(FitSettings):
+    """Gradient descent"""
+
+    learning_rate: float | None = setting(None, "the step size", above=0)
+    epochs: int | None = setting(None, f"rounds of {EPOCH_UPDATES} updates", at_least=1)
+
+
+S = TypeVar("S", bound=DescentSettings)
+
+
+class Learner(NamedTuple):
+    """A method in training. Each of `epochs` is its parameters after one more.
+
+    From parameters, `scores` makes the map from transformed rows to every class's score.
+    `generator`, if there is one, makes the map from a class's raw vector to what stands for it.
+    """
+
+    transform: Chain
+    epochs: Iterator[list[np.ndarray]]
+    scores: Callable[..., RowMap]
+    generator: Callable[..., keras.Model] | None = None
+
+    def fit(self, epochs: int | None) -> Fit:
+        parameters = next(itertools.islice(self.epochs, (epochs or 1) - 1, None))
+        if not all(np.isfinite(each).all() for each in parameters):
+            raise UserError("training diverged: try a lower --learning_rate")
+        if self.generator:
+            return Fit(self.transform, self.generator(*parameters))
+        return Fit(self.transform, scores=self.scores(*parameters))
+
+
+def linear(weights: np.ndarray) -> Affine:
+    return Affine(weights.astype(np.float32), np.zeros(weights.shape[1], np.float32))
+
+
+def unit_spaces(train: TrainingSet, settings: FitSettings) -> tuple[Chain, Chain]:
+    """The maps of rows and of class vectors to a scale at which one step size suits any data.
+
+    Class vectors get length 1, and rows a mean square of 0.1 along their main axis.
+    """
+    prepare = Chain(fit_semantic_transform(train.semantics, settings), UnitLength(root=False))
+    transform = fit_transform(train, prepare(train.semantics), settings)
+    rows = transform(sampled(train, 2000, Seed(0)).features)
+    length = randomized_svd(rows, 1, random_state=0)[1][0] / np.sqrt(0.1 * len(rows)) or 1
+    return Chain(
+        transform, Rescale(np.array(1 / length, np.float32), np.zeros((), np.float32))
+    ), prepare
+
+
+def descend(
+    start: Sequence[np.ndarray],
+    loss: Callable[..., tf.Tensor],
+    data: Sequence[np.ndarray],
+    learning_rate: float,
+    seed: Seed,
+) -> Iterator[list[np.ndarray]]:
+    """Plain SGD on `loss(*batch of data, *parameters)`. Yields the parameters after each epoch."""
+    tables, random = [*map(tf.constant, data)], seed.numpy()
+
+    @tf.function
+    def epoch(parameters: list[tf.Tensor], batches: tf.Tensor) -> list[tf.Tensor]:
+        for batch in batches:
+            with tf.GradientTape() as tape:
+                tape.watch(parameters)
+                value = loss(*(tf.gather(table, batch) for table in tables), *parameters)
+            slopes = tape.gradient(value, parameters)
+            parameters = [p - learning_rate * s for p, s in zip(parameters, slopes, strict=True)]
+        return parameters
+
+    parameters = [tf.constant(each, tf.float32) for each in start]
+    while True:
+        batches = random.integers(len(data[0]), size=(EPOCH_UPDATES, BATCH_ROWS))
+        parameters = epoch(parameters, tf.constant(batches))
+        yield [each.numpy() for each in parameters]
+
+
+def choose_with(
+    learner: Callable[[TrainingSet, S, Seed], Learner],
+    folds: Folds,
+    settings: S,
+    **grid: Sequence[Any],
+) -> S:
+    """The best of `grid` and its best epoch, on the mean of the folds. Defaults come first."""
+    settings = choose_feature_space(folds, settings)
+    free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
+    best = dataclasses.replace(settings, **{name: values[0] for name, values in free.items()})
+    if not folds or (settings.epochs and not free):
+        return dataclasses.replace(best, epochs=settings.epochs or UNVALIDATED_EPOCHS)
+    curves = {best: _curve(learner, folds, best)}
+    for name, values in free.items():
+        rivals = [dataclasses.replace(best, **{name: value}) for value in values]
+        curves |= {each: _curve(learner, folds, each) for each in rivals if each not in curves}
+        best = max(
+            rivals, key=lambda each: curves[each][-1] if settings.epochs else max(curves[each])
+        )
+    return dataclasses.replace(best, epochs=settings.epochs or 1 + int(np.argmax(curves[best])))
+
+
+def _curve(
+    learner: Callable[[TrainingSet, S, Seed], Learner], folds: Folds, settings: S
+) -> list[float]:
+    """Validation's T after each epoch, until it stops rising."""
+
+    def accuracies(train: TrainingSet, features: np.ndarray, labels: np.ndarray) -> Iterator[float]:
+        pupil = learner(train, settings, Seed(0))
+        rows = pupil.transform(features)
+        for parameters in pupil.epochs:
+            with np.errstate(all="ignore"):
+                scores = pupil.scores(*parameters)(rows)
+            best = train.unseen[scores[:, train.unseen].argmax(axis=1)]
+            yield mean_class_accuracy(labels, best == labels)
+
+    runs = [accuracies(f.train, f.test_unseen.features, f.test_unseen.labels) for f in folds]
+    curve: list[float] = []
+    for found in itertools.islice(zip(*runs, strict=False), settings.epochs or MOST_EPOCHS):
+        curve.append(float(np.mean(found)))
+        if not settings.epochs and len(curve) - np.argmax(curve) > PATIENCE:
+            break
+    return curve
