@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from common import Classifier, zsl
 from common.data.dataset import Examples
-from common.features.steps import Affine, Chain, Maximum
+from common.features.steps import Affine, Chain, Maximum, linear
 from common.methods.rivals import bilinear, dap, dem, descent, latem, sae
 from common.randomness import Seed
 from tests.helpers import run_here
@@ -39,7 +39,7 @@ def test_latem_takes_the_best_matrix_for_each_class():
     matrices = np.array([[[1, 0], [0, 1]], [[0, 1], [3, 0]]], np.float32)
     # The matrices give (1, 2) and (6, 1).
     assert latem.latent_scores(rows, matrices, semantics).numpy().tolist() == [[6, 2]]
-    saved = Chain(Maximum(tuple(Chain(descent.linear(each)) for each in matrices)))
+    saved = Chain(Maximum(tuple(Chain(linear(each)) for each in matrices)))
     assert saved(rows).tolist() == saved.model(2, "m")(rows).numpy().tolist() == [[6, 2]]
 
 

@@ -128,6 +128,16 @@ class Rbf(Formula):
         return operations(rows).exp(self.gamma * closeness)
 
 
+def linear(weights: np.ndarray) -> Affine:
+    """rows @ weights."""
+    return Affine(weights.astype(np.float32), np.zeros(weights.shape[1], np.float32))
+
+
+def times(factors: np.ndarray | float) -> Rescale:
+    """rows * factors."""
+    return Rescale(np.asarray(factors, np.float32), np.zeros((), np.float32))
+
+
 def nearness_to(points: np.ndarray) -> Affine:
     """|row|^2 - |row - point|^2 for each point, which is affine in the row."""
     # In a layer's own order, which saves a copy where the points are all the training rows.

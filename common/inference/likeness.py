@@ -36,7 +36,3 @@ def log_likeness_to(points: np.ndarray, sharpness: float | np.ndarray) -> Affine
 
 def likeness_to(points: np.ndarray, sharpness: float | np.ndarray) -> Chain:
     return Chain(log_likeness_to(points, sharpness), Exp())
-
-
-def weighted_by(weights: np.ndarray) -> Affine:
-    return Affine(weights.astype(np.float32), np.zeros(weights.shape[1], np.float32))

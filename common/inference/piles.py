@@ -5,8 +5,8 @@ import numpy as np
 from common.data.dataset import Examples
 from common.data.rows import blocks
 from common.errors import UserError, note
-from common.features.steps import Affine, Chain, Exp, LogSoftmax, UnitLength
-from common.inference.likeness import log_likeness_to, weighted_by
+from common.features.steps import Affine, Chain, Exp, LogSoftmax, UnitLength, linear
+from common.inference.likeness import log_likeness_to
 
 # Rows this many times longer or shorter than the labelled ones are in other units.
 OTHER_UNITS = 3
@@ -80,4 +80,4 @@ def neighbours_vote(points: np.ndarray, probabilities: np.ndarray) -> Chain:
     near = log_likeness_to(points, SHARPNESS / distances)
     nobody = np.float32(-SHARPNESS * REACH)
     near = Affine(np.pad(near.weights, ((0, 0), (0, 1))), np.append(near.offset, nobody))
-    return Chain(near, LogSoftmax(), Exp(), weighted_by(np.pad(smoothed, ((0, 1), (0, 0)))))
+    return Chain(near, LogSoftmax(), Exp(), linear(np.pad(smoothed, ((0, 1), (0, 0)))))

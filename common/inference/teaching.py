@@ -13,12 +13,12 @@ import numpy as np
 
 from common.data.dataset import Examples
 from common.evaluation.probabilities import fit_temperature, probabilities
-from common.features.steps import Chain, Exp, LogSoftmax, Rescale, RowMap, Select, Sum
+from common.features.steps import Chain, Exp, LogSoftmax, RowMap, Select, Sum, linear, times
 from common.inference import piles, temperatures
 from common.inference.belief import Belief
 from common.inference.heads import Head, corrected
 from common.inference.lessons import at_most
-from common.inference.likeness import likeness_to, onto_sphere, weighted_by
+from common.inference.likeness import likeness_to, onto_sphere
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
@@ -41,12 +41,8 @@ BELIEF_TEMPERATURE = 4
 GRAPH_ROWS = 4000
 
 
-def _times(factors: np.ndarray | float) -> Rescale:
-    return Rescale(np.asarray(factors, np.float32), np.zeros((), np.float32))
-
-
 def _probabilities(scores: RowMap, temperature: float) -> Chain:
-    return Chain(scores, _times(1 / temperature), LogSoftmax(), Exp())
+    return Chain(scores, times(1 / temperature), LogSoftmax(), Exp())
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class _Draft:
         temperature = head.temperature or temperatures.cautious(model, known)
         column_of = {name: column for column, name in enumerate(head.classes)}
         columns = np.array([column_of.get(name, -1) for name in draft.names])
-        placed = Chain(Select(columns.clip(0)), _times(columns >= 0))
+        placed = Chain(Select(columns.clip(0)), times(columns >= 0))
         return dataclasses.replace(
             draft, prior=Chain(_probabilities(head.step, temperature), placed)
         )
@@ -89,7 +85,7 @@ class _Draft:
         return dataclasses.replace(self, parts=(*self.parts, Chain(*steps)))
 
     def head(self) -> Head:
-        added = Chain(self.sphere, Sum(self.parts or (Chain(Select(0 * self.classes), _times(0)),)))
+        added = Chain(self.sphere, Sum(self.parts or (Chain(Select(0 * self.classes), times(0)),)))
         return Head(self.names, self.prior, self.temperature, added)
 
     def scores(self, features: np.ndarray) -> np.ndarray:
@@ -141,7 +137,7 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
 
     def ridge(share: float) -> _Ridge:
-        scale = _times(1 - share * coverage * (1 - left))
+        scale = times(1 - share * coverage * (1 - left))
         residuals = share * strengths * (np.eye(width)[labels] - scale(untaught))
         weights = inverse @ residuals
         left_out = corrected(scale(untaught), residuals - weights / inverse.diagonal()[:, None])
@@ -164,7 +160,7 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     doubtful = np.mean(counts == 0) * (1 - (right.sum() / (len(right) + 1)) ** 2)
     temperature **= coverage * float(1 - doubtful) ** 2.5
     draft = dataclasses.replace(draft, prior=best.prior, temperature=temperature)
-    return draft.adding(likeness_to(points, SHARPNESS), weighted_by(best.weights))
+    return draft.adding(likeness_to(points, SHARPNESS), linear(best.weights))
 
 
 def _taught_belief(model: "Classifier", belief: Belief) -> tuple[Belief, bool]:
@@ -186,10 +182,10 @@ def _with_belief(draft: _Draft, belief: Belief, kind: str, share: float) -> _Dra
     believed = _probabilities(Chain(belief.projection, belief.scorer(draft.group)), temperature)
     if share == 1:
         return dataclasses.replace(draft, prior=believed, parts=(), temperature=1)
-    rest = _times(1 - share)
+    rest = times(1 - share)
     return dataclasses.replace(
         draft,
-        prior=Chain(Sum((Chain(draft.prior, rest), Chain(believed, _times(share))))),
+        prior=Chain(Sum((Chain(draft.prior, rest), Chain(believed, times(share))))),
         parts=tuple(Chain(part, rest) for part in draft.parts),
         temperature=draft.temperature ** (1 - share),
     )
@@ -238,7 +234,7 @@ def _with_new_classes(draft: _Draft) -> _Draft:
     edge = nearest + EDGE * np.maximum(usual - nearest, 0.1 * (1 - nearest))
     sharpness, heights = PEAK / (1 - edge).clip(1e-3), np.exp(PEAK) / counts[examples.labels]
     weights = heights[:, None] * np.eye(len(draft.classes))[examples.labels]
-    return draft.adding(likeness_to(points, sharpness), weighted_by(weights))
+    return draft.adding(likeness_to(points, sharpness), linear(weights))
 
 
 def _with_examples_right(draft: _Draft) -> _Draft:
@@ -257,11 +253,11 @@ def _with_examples_right(draft: _Draft) -> _Draft:
     bumps = likeness_to(points, np.clip(4 / (1 - nearest).clip(1e-6), 10, 4000))
     missing = np.eye(len(draft.classes))[labels] - now[wrong]
     weights = np.linalg.solve(bumps(points) + 0.01 * np.eye(len(points)), missing)
-    return draft.adding(bumps, weighted_by(weights))
+    return draft.adding(bumps, linear(weights))
 
 
 def taught_heads(model: "Classifier") -> dict[str, Head]:
-    """Only those that the lessons change."""
+    """By group. None without examples or a pile."""
     lessons = model.lessons
     if not (len(lessons.examples.labels) or lessons.piles):
         return {}

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from common.data.dataset import TrainingSet
-from common.features.steps import Chain
-from common.methods.rivals.descent import DescentSettings, Learner, descend, linear, unit_spaces
+from common.features.steps import Chain, linear
+from common.methods.rivals.descent import DescentSettings, Learner, descend, unit_spaces
 from common.randomness import Seed
 
 # The generator gives each class's weights, W a.

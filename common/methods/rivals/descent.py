@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import keras
@@ -16,9 +17,9 @@ from common.data.splits import Folds, sampled
 from common.errors import UserError
 from common.evaluation.metrics import mean_class_accuracy
 from common.features.semantics import fit_semantic_transform
-from common.features.steps import Affine, Chain, Rescale, RowMap, UnitLength
+from common.features.steps import Chain, RowMap, UnitLength, times
 from common.methods.fit import Fit, fit_transform
-from common.methods.search import choose_feature_space
+from common.methods.search import choose_feature_space, coordinate_search
 from common.randomness import Seed
 from common.settings import FitSettings, setting
 
@@ -59,10 +60,6 @@ class Learner(NamedTuple):
         return Fit(self.transform, scores=self.scores(*parameters))
 
 
-def linear(weights: np.ndarray) -> Affine:
-    return Affine(weights.astype(np.float32), np.zeros(weights.shape[1], np.float32))
-
-
 def unit_spaces(train: TrainingSet, settings: FitSettings) -> tuple[Chain, Chain]:
     """The maps of rows and of class vectors to a scale at which one step size suits any data.
 
@@ -72,9 +69,7 @@ def unit_spaces(train: TrainingSet, settings: FitSettings) -> tuple[Chain, Chain
     transform = fit_transform(train, prepare(train.semantics), settings)
     rows = transform(sampled(train, 2000, Seed(0)).features)
     length = randomized_svd(rows, 1, random_state=0)[1][0] / np.sqrt(0.1 * len(rows)) or 1
-    return Chain(
-        transform, Rescale(np.array(1 / length, np.float32), np.zeros((), np.float32))
-    ), prepare
+    return Chain(transform, times(1 / length)), prepare
 
 
 def descend(
@@ -112,18 +107,14 @@ def choose_with(
 ) -> S:
     """The best of `grid` and its best epoch, on the mean of the folds. Defaults come first."""
     settings = choose_feature_space(folds, settings)
-    free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
-    best = dataclasses.replace(settings, **{name: values[0] for name, values in free.items()})
-    if not folds or (settings.epochs and not free):
-        return dataclasses.replace(best, epochs=settings.epochs or UNVALIDATED_EPOCHS)
-    curves = {best: _curve(learner, folds, best)}
-    for name, values in free.items():
-        rivals = [dataclasses.replace(best, **{name: value}) for value in values]
-        curves |= {each: _curve(learner, folds, each) for each in rivals if each not in curves}
-        best = max(
-            rivals, key=lambda each: curves[each][-1] if settings.epochs else max(curves[each])
-        )
-    return dataclasses.replace(best, epochs=settings.epochs or 1 + int(np.argmax(curves[best])))
+    if not folds:
+        first = coordinate_search(settings, grid, None)
+        return dataclasses.replace(first, epochs=settings.epochs or UNVALIDATED_EPOCHS)
+    curve = cache(partial(_curve, learner, folds))
+    best = coordinate_search(
+        settings, grid, lambda each: curve(each)[-1] if settings.epochs else max(curve(each))
+    )
+    return dataclasses.replace(best, epochs=settings.epochs or 1 + int(np.argmax(curve(best))))
 
 
 def _curve(

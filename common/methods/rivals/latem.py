@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from common.data.dataset import TrainingSet
 from common.data.splits import Folds
-from common.features.steps import Chain, Maximum
+from common.features.steps import Chain, Maximum, linear
 from common.methods.fit import Fit
 from common.methods.rivals.bilinear import pairwise_loss
 from common.methods.rivals.descent import (
@@ -15,7 +15,6 @@ from common.methods.rivals.descent import (
     Learner,
     choose_with,
     descend,
-    linear,
     unit_spaces,
 )
 from common.randomness import Seed

@@ -7,9 +7,9 @@ import numpy as np
 from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
 from common.evaluation.metrics import mean_class_accuracy
-from common.features.steps import Chain, UnitLength
+from common.features.steps import Chain, UnitLength, linear
 from common.methods.fit import Fit
-from common.methods.rivals.descent import linear, unit_spaces
+from common.methods.rivals.descent import unit_spaces
 from common.methods.search import choose_feature_space, coordinate_search
 from common.randomness import Seed
 from common.settings import FitSettings, setting
