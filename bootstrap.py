@@ -77,6 +77,8 @@ def main(arguments: list[str]) -> None:
     task = TASKS[arguments[0]]
     commands = [command.split() for command in task.commands]
     commands[-1] += arguments[1:]
+    # The install compiles nothing, so each new process would compile TensorFlow afresh.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         programs = install(task)
         for program, *rest in commands:
