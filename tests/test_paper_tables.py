@@ -151,6 +151,12 @@ def test_rivals_share_an_experiments_data_but_not_its_ablations():
 
 
 @quick
+def test_quoted_rows_beside_a_blind_study_are_refused_before_any_run():
+    with pytest.raises(UserError, match="--notest takes no --published"):
+        grid.plan("", ["--experiment=baae_table2", "--published", "--", "--notest"])
+
+
+@quick
 @pytest.mark.parametrize("method", ["baae", "afrnet"])
 @pytest.mark.parametrize("dataset", ["CUB", "NAB", "DIGITS", "/my/folder"])
 def test_the_departures_lead_from_printed_to_paper(method, dataset):

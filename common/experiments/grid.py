@@ -153,6 +153,8 @@ def plan(usage: str, arguments: list[str]) -> tuple[SweepSettings, list[Point]]:
         for point in _points(*grid, everyone):
             point = _in_existing_folder(point, Path(sweep.output_dir))
             points.setdefault(point.folder_name, point)
+    if (sweep.published or sweep.quote) and not any(p.settings.data.test for p in points.values()):
+        raise UserError("quoted rows are test scores, so --notest takes no --published or --quote")
     if sweep.report == "datasets" and "dataset" in axes:
         return sweep, [each for point in points.values() for each in _with_text_splits(point)]
     return sweep, list(points.values())

@@ -21,6 +21,11 @@ def _lowering_seen(unseen: np.ndarray, classes: int, offset: float | None) -> Re
     return Rescale(np.ones((), np.float32), offsets)
 
 
+def rows_of_unseen(stand_ins: Examples, unseen: np.ndarray) -> Examples:
+    """They come last. A slice is a view, and synthesized rows can outweigh the data."""
+    return stand_ins.take(slice(int(np.isin(stand_ins.labels, unseen, invert=True).sum()), None))
+
+
 def heads_from_rows(
     stand_ins: Examples,
     unseen: np.ndarray,
@@ -33,11 +38,10 @@ def heads_from_rows(
     Without rows of seen classes there is no head for "all".
     """
     last: list[RowMap] = [LogSoftmax()] if scoring.classifier == "softmax" else []
-    seen_rows = int(np.isin(stand_ins.labels, unseen, invert=True).sum())
-    # A slice is a view: synthesized rows can outweigh the data.
-    step = fit_classifier(stand_ins.take(slice(seen_rows, None)), scoring, seed.child("unseen"))
+    of_unseen = rows_of_unseen(stand_ins, unseen)
+    step = fit_classifier(of_unseen, scoring, seed.child("unseen"))
     heads = {"unseen": Head(tuple(names[each] for each in unseen), Chain(step, *last))}
-    if seen_rows:
+    if len(of_unseen.labels) < len(stand_ins.labels):
         step = fit_classifier(stand_ins, scoring, seed.child("all"))
         lowering = _lowering_seen(unseen, len(names), scoring.seen_offset)
         heads["all"] = Head(tuple(names), Chain(step, lowering, *last))

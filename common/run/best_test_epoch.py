@@ -11,8 +11,8 @@ from common.data.dataset import Dataset, Examples
 from common.evaluation.classifiers import fit_classifier, linear_epochs
 from common.evaluation.metrics import harmonic_mean, mean_class_accuracy
 from common.evaluation.sections import BestTestEpoch
-from common.evaluation.synthesis import stand_ins
 from common.features.steps import Chain, RowMap
+from common.inference.zero_shot import rows_of_unseen
 from common.randomness import Seed
 from common.run.stages import Stages
 from common.settings import RunSettings, ScoringSettings
@@ -41,18 +41,8 @@ def best_test_epoch(stages: Stages, settings: RunSettings, dataset: Dataset) -> 
         seen, unseen = (
             p.through(trained.transform) for p in (dataset.test_seen, dataset.test_unseen)
         )
-        uses_real = len(seen.labels) and scoring.seen_features == "real"
-        rows = stand_ins(
-            trained.generator,
-            train.semantics,
-            train.seen if len(seen.labels) else train.seen[:0],
-            train.unseen,
-            scoring.samples_per_class or 1,
-            stages.seed.child("synthesis"),
-            scoring,
-            (trained.transform, train) if uses_real else None,
-        )
-        of_unseen = rows.take(slice(int(np.isin(rows.labels, train.seen).sum()), None))
+        rows = stages.stand_ins(trained, train, scoring, over_all=bool(len(seen.labels)))
+        of_unseen = rows_of_unseen(rows, train.unseen)
         for number, step in enumerate(_classifiers(of_unseen, scoring, seed.child("unseen")), 1):
             top1.append((_accuracy(step, train.unseen, unseen), epoch, number))
         for step in _classifiers(rows, scoring, seed.child("all")) if len(seen.labels) else ():

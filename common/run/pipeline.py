@@ -20,7 +20,7 @@ from common.evaluation.metrics import is_at_chance
 from common.evaluation.realism import realism
 from common.evaluation.scoring import Guesses, Outcome, judge
 from common.evaluation.sections import Realism, mean_sections
-from common.evaluation.synthesis import has_noise, stand_ins
+from common.evaluation.synthesis import has_noise
 from common.features.network import Network
 from common.inference.classifier import Classifier
 from common.inference.fitting import fit_temperatures, sampled_tests
@@ -250,17 +250,7 @@ class Pipeline:
                 trained.scores, train.unseen, class_names, scoring.seen_offset
             )
             return untaught(train, class_names, trained.transform, heads)
-        uses_real = over_all and scoring.seen_features == "real"
-        rows = stand_ins(
-            trained.generator,
-            train.semantics,
-            train.seen if over_all else train.seen[:0],
-            train.unseen,
-            scoring.samples_per_class or 1,
-            self._stages.seed.child("synthesis"),
-            real_seen=(trained.transform, train) if uses_real else None,
-            settings=scoring,
-        )
+        rows = self._stages.stand_ins(trained, train, scoring, over_all)
         seed = self._stages.seed.child("classifier")
         heads = heads_from_rows(rows, train.unseen, class_names, scoring, seed)
         return untaught(train, class_names, trained.transform, heads)

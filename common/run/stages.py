@@ -23,6 +23,7 @@ from common.evaluation.metrics import is_at_chance, mean_class_accuracy, nearest
 from common.evaluation.realism import with_matched_variance
 from common.evaluation.synthesis import (
     prototypes_of,
+    stand_ins,
     synthesize,
     synthesized_means,
     variance_ratio,
@@ -140,6 +141,22 @@ class Stages:
             record["unmatched_variance_ratio"] = record.get("variance_ratio", 0.0)
             record["variance_ratio"] = variance_ratio(generator, train.semantics, rows, seed)
         return dataclasses.replace(trained, generator=generator, record=record)
+
+    def stand_ins(
+        self, trained: Trained, train: TrainingSet, scoring: ScoringSettings, over_all: bool
+    ) -> Examples:
+        """The rows that a classifier is fitted on: of the unseen classes, or `over_all`."""
+        uses_real = over_all and scoring.seen_features == "real"
+        return stand_ins(
+            trained.generator,
+            train.semantics,
+            train.seen if over_all else train.seen[:0],
+            train.unseen,
+            scoring.samples_per_class or 1,
+            self.seed.child("synthesis"),
+            scoring,
+            (trained.transform, train) if uses_real else None,
+        )
 
     def _fit(
         self,
