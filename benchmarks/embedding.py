@@ -23,10 +23,19 @@ from common.data.rows import blocks
 from common.embedding import hub
 from common.embedding.embedder import in_threads
 from common.embedding.image_model import BATCH, ImageModel
+from common.embedding.siglip import TextTower
 from common.embedding.text_model import TextModel
-from common.settings import IMAGE_ENCODER, TEXT_ENCODER, Group, RuntimeSettings, setting
+from common.settings import (
+    IMAGE_ENCODER,
+    NAMES_ENCODER,
+    TEXT_ENCODER,
+    Group,
+    RuntimeSettings,
+    setting,
+)
 
 RESNET = "hf://timm/resnet50.a1_in1k"
+SIGLIPS = (NAMES_ENCODER, "hf://google/siglip-base-patch16-224")
 TEXTS = ("black footed albatross", "A small brown bird, with a Héron's long neck.", "kiwi")
 Encode = Callable[[Sequence[Path]], np.ndarray]
 
@@ -65,9 +74,24 @@ def publishers(name: str) -> Encode:
         pictures = [Image.open(path).convert("RGB") for path in paths]
         if name == RESNET:
             return model(torch.stack([*map(prepare, pictures)])).numpy()
-        return model(**prepare(pictures, return_tensors="pt")).last_hidden_state[:, 0].numpy()
+        pixels = prepare(pictures, return_tensors="pt")
+        if name in SIGLIPS:
+            return model.vision_model(**pixels).pooler_output.numpy()
+        return model(**pixels).last_hidden_state[:, 0].numpy()
 
     return lambda paths: np.concatenate([vectors(paths[b]) for b in blocks(len(paths), BATCH)])
+
+
+@torch.inference_mode()
+def publishers_texts(name: str) -> np.ndarray:
+    repository = name.removeprefix(hub.HUB)
+    if name not in SIGLIPS:
+        return SentenceTransformer(repository).encode(list(TEXTS))
+    tokens = transformers.AutoTokenizer.from_pretrained(repository)(
+        [text.lower() for text in TEXTS], padding="max_length", max_length=64, return_tensors="pt"
+    )
+    model = transformers.AutoModel.from_pretrained(repository).eval()
+    return model.text_model(tokens["input_ids"]).pooler_output.numpy()
 
 
 def least_cosine(left: np.ndarray, right: np.ndarray) -> float:
@@ -81,24 +105,29 @@ def main(arguments: list[str]) -> int:
     paths = photographs_at([Path(settings.images)])
     paths = paths[:: max(len(paths) // settings.count, 1)][: settings.count]
     device.start(RuntimeSettings(device="cpu"))
-    text = TextModel(hub.locate(TEXT_ENCODER))
-    theirs = SentenceTransformer(TEXT_ENCODER.removeprefix(hub.HUB)).encode(list(TEXTS))
-    cosines = {TEXT_ENCODER: least_cosine(np.array([*map(text.vector, TEXTS)]), theirs)}
-    for name in (RESNET, IMAGE_ENCODER):
-        sides = (ours(name), publishers(name))
-        cosines[name] = least_cosine(*(encode(paths[: 2 * BATCH]) for encode in sides))
-    for name, cosine in cosines.items():
-        print(f"{name}: least cosine with the publisher's vectors {cosine:.5f}")
+    cosines = {}
+    for name in (TEXT_ENCODER, *SIGLIPS):
+        vectors = (TextTower if name in SIGLIPS else TextModel)(hub.locate(name)).vectors(TEXTS)
+        cosines[f"{name}, texts"] = least_cosine(vectors, publishers_texts(name))
 
     def seconds(encode: Encode) -> float:
         start = time.perf_counter()
         encode(paths)
         return (time.perf_counter() - start) / len(paths)
 
-    times = np.array([[*map(seconds, sides)] for _ in range(settings.rounds)])
-    own, peer = 1000 * np.median(times, axis=0)
-    ratio = statistics.median(times[:, 1] / times[:, 0])
-    print(f"{IMAGE_ENCODER}: {own:.0f} ms a file, against {peer:.0f} in PyTorch: {ratio:.2f} times")
+    for name in (RESNET, IMAGE_ENCODER, *SIGLIPS):
+        sides = (ours(name), publishers(name))
+        cosines[name] = least_cosine(*(encode(paths[: 2 * BATCH]) for encode in sides))
+        if name in (IMAGE_ENCODER, NAMES_ENCODER):
+            times = np.array([[*map(seconds, sides)] for _ in range(settings.rounds)])
+            own, peer = 1000 * np.median(times, axis=0)
+            ratio = statistics.median(times[:, 1] / times[:, 0])
+            print(
+                f"{name} in {hub.locate(name).precision}: {own:.0f} ms a file, "
+                f"against {peer:.0f} in PyTorch float32: {ratio:.2f} times"
+            )
+    for name, cosine in cosines.items():
+        print(f"{name}: least cosine with the publisher's vectors {cosine:.5f}")
     return int(min(cosines.values()) < 0.99)
 
 

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import inspect
 import io
+import itertools
 import os
 import signal
 import sys
@@ -88,7 +89,7 @@ def parse_flags(
     groups: Sequence[type[Group]], arguments: Sequence[str], known_only: bool = False
 ) -> dict[str, Any]:
     """The value of every field of `groups`. A tuple field collects repeated flags."""
-    values = absl_flags.FlagValues()
+    values, alone = absl_flags.FlagValues(), {}
     for owner, field in ((group, each) for group in groups for each in dataclasses.fields(group)):
         name, help, annotation = (
             field.name,
@@ -105,8 +106,14 @@ def parse_flags(
             raise UserError(f"the setting {name} must be a str, int, float or bool with a default")
         flag = absl_flags.Flag(parser, None, name, field.default, help, boolean=parser.kind is bool)
         absl_flags.DEFINE_flag(flag, values, module_name=__name__)
+        alone[f"--{name}"] = field.metadata.get("alone")
+    # absl has no flag whose value may be left out.
+    arguments = [
+        f"{each}={alone[each]}" if alone.get(each) and after.startswith("-") else each
+        for each, after in itertools.pairwise([*expand_flagfiles(arguments), "--"])
+    ]
     try:
-        positional = values(["", *expand_flagfiles(arguments)], known_only)[1:]
+        positional = values(["", *arguments], known_only)[1:]
     except absl_flags.Error as error:
         raise UserError(one_line(error)) from None
     if positional and not known_only:

@@ -11,7 +11,15 @@ class UserError(ValueError):
 
 
 class DataUnavailable(UserError):
-    """A dataset is not on disk and cannot be fetched. The message says how to get it."""
+    """A dataset or an encoder is not on disk, and cannot be fetched."""
+
+
+class NoZeroShotProblem(UserError):
+    """Data that a zero-shot method cannot be trained on, though its examples may be learned."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class OutOfTime(Exception):

@@ -16,11 +16,14 @@ from common.errors import UserError
 
 XLSA17_URL = "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip"
 IMAGE_ENCODER = "hf://facebook/dinov2-small"
+NAMES_ENCODER, PROMPT = "hf://google/siglip2-base-patch16-224", "this is a photo of {}."
 TEXT_ENCODER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 DEVICES = ("auto", "gpu", "cpu")
 MEAN_CLASSIFIERS = ("centroid", "dot")
 FIGURE_FORMATS = ("png", "pdf", "svg")
 ENCODER_HELP = "a KerasHub preset, an hf:// name or a folder"
+NAMES_HELP = "the SigLIP model that matches photographs with names: an hf:// name or a folder"
+PROMPT_HELP = "the words around a class's name, which goes where {} is"
 
 __getattr__ = lazy.attributes(__name__, {"EszslSettings": "common.methods.settings"})
 
@@ -40,14 +43,16 @@ def setting(
     help: str,
     choices: tuple[str, ...] = (),
     used_if: Callable[[Values], object] | None = None,
+    alone: float | None = None,
     **bounds: float,
 ) -> Any:
     """A dataclass field with its help text and its allowed values.
 
     `used_if` says, from all of a run's settings, whether this one has any effect.
+    `alone` is the value of a flag that is given without one.
     """
     metadata = {"help": help, "choices": choices, "used_if": used_if, "bounds": bounds}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"alone": alone})
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,10 @@ def _linear_classifier(values: Values) -> bool:
 def _reading(*kinds: str) -> Callable[[Values], bool]:
     """`reads` is no setting: it lists the kinds of input that the dataset turned out to have."""
     return lambda values: any(kind in values["reads"] for kind in kinds)
+
+
+def _joins_names(values: Values) -> bool:
+    return "names" in values["reads"]
 
 
 @dataclass(frozen=True)
@@ -333,6 +342,12 @@ class ScoringSettings(Group):
         False, "also report the best epoch on test rows, which is optimistic; trains a GAN twice",
         used_if=lambda values: values["report_best_test_epoch"],
     )  # fmt: skip
+    names_weight: float | None = setting(
+        0.0, "photographs: the share of the names' own scores beside the method's",
+        used_if=_joins_names, at_least=0, at_most=1,
+    )  # fmt: skip
+    names_encoder: str = setting(NAMES_ENCODER, NAMES_HELP, used_if=_joins_names)
+    prompt: str = setting(PROMPT, PROMPT_HELP, used_if=_joins_names)
 
     @property
     def reads_means(self) -> bool:

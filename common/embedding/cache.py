@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from common.data.dataset import EncoderRecord
+from common.embedding.hub import Located
 from common.errors import UserError
 
 # Raise this when a change to decoding, preprocessing or pooling changes the vectors.
@@ -32,7 +32,9 @@ class Cache:
 
 
 @contextlib.contextmanager
-def opened(kind: str, encoder: EncoderRecord) -> Iterator[Cache]:
+def opened(kind: str, located: Located) -> Iterator[Cache]:
+    encoder, precision = located.record, located.precision
+    kind += f" {precision}" * (precision != "float32")
     path = Path(platformdirs.user_cache_dir("zsl-tf")) / "embeddings.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     # A folder is known by its content, wherever it lies.

@@ -1,7 +1,9 @@
 """From files and words to vectors. An encoder is loaded only for what the cache lacks."""
 
+import contextlib
 import hashlib
 import os
+import tempfile
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +27,7 @@ from common.settings import IMAGE_ENCODER, TEXT_ENCODER, RuntimeSettings
 
 A = TypeVar("A")
 B = TypeVar("B")
-AHEAD = 32
+AHEAD, TEXT_BATCH = 32, 16
 
 
 def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
@@ -41,30 +43,43 @@ def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 @dataclass(frozen=True)
 class Embedder:
-    """An encoder is a name, or the record of the one that a model was trained with."""
+    """An encoder is a name, or the record of the one that a model was trained with.
 
-    image_encoder: str | EncoderRecord = IMAGE_ENCODER
+    A photograph's row is the vector of `image_encoder`, then that of `names_encoder`.
+    """
+
+    image_encoder: str | EncoderRecord | None = IMAGE_ENCODER
     text_encoder: str | EncoderRecord = TEXT_ENCODER
     skip_unreadable: bool = False
     # Gives the device, and is called only if an encoder has to run.
     start: Callable[[], str] = field(default=partial(device.choose, RuntimeSettings()))
+    names_encoder: str | EncoderRecord | None = None
 
     def images(self, paths: Sequence[Path]) -> Embedded:
-        located = _locate(self.image_encoder)
-        # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
-        with (
-            cache.opened("image", located.record) as known,
-            warnings.catch_warnings(action="ignore"),
-        ):
-            digests, new = self._survey(paths, known)
-            if new:
-                self._embed_images(new, located, known)
+        encoders = [locate(each) for each in (self.image_encoder, self.names_encoder) if each]
+        with contextlib.ExitStack() as stack:
+            # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            caches = [stack.enter_context(cache.opened("image", each)) for each in encoders]
+            digests, new = self._survey(paths, caches)
+            for located, known in zip(encoders, caches, strict=True):
+                if lacking := {d: path for d, path in new.items() if known.get(d) is None}:
+                    self._embed_images(lacking, located, known)
             kept = [row for row, digest in enumerate(digests) if digest]
-            vectors = _gathered(known, [digests[row] for row in kept])
-        return Embedded(vectors, np.array(kept), [digests[row] for row in kept], located.record)
+            parts = [_gathered(known, [digests[row] for row in kept]) for known in caches]
+        vectors = np.hstack(parts) if len(parts) > 1 else parts[0]
+        return Embedded(vectors, np.array(kept), [digests[row] for row in kept], encoders[0].record)
+
+    def image_width(self) -> int:
+        """How many numbers a photograph's row has."""
+        from PIL import Image
+
+        with tempfile.TemporaryDirectory() as scratch:
+            Image.new("RGB", (1, 1)).save(path := Path(scratch) / "blank.png")
+            return self.images([path]).vectors.shape[1]
 
     def _survey(
-        self, paths: Sequence[Path], known: cache.Cache
+        self, paths: Sequence[Path], caches: Sequence[cache.Cache]
     ) -> tuple[list[str], dict[str, Path]]:
         """Each file's digest, empty if it is unreadable, and a file for each digest to embed."""
         from common.embedding.pictures import Unreadable, open_picture
@@ -81,7 +96,9 @@ class Embedder:
 
         digests = list(in_threads(digest_of, paths))
         new = {
-            d: path for d, path in zip(digests, paths, strict=True) if d and known.get(d) is None
+            digest: path
+            for digest, path in zip(digests, paths, strict=True)
+            if digest and any(known.get(digest) is None for known in caches)
         }
         faults = dict(zip(new, in_threads(fault_of, new.values()), strict=True)) | {
             "": "cannot be opened"
@@ -98,10 +115,10 @@ class Embedder:
         return readable, {digest: path for digest, path in new.items() if not faults[digest]}
 
     def _embed_images(self, new: dict[str, Path], located: hub.Located, known: cache.Cache) -> None:
-        with device.working_on(self.start()):
-            from common.embedding.image_model import BATCH, ImageModel
+        with device.working_on(place := self.start()):
+            from common.embedding.image_model import BATCH, loaded
 
-            model, digests = ImageModel(located), list(new)
+            model, digests = loaded(located, located.precision, place), list(new)
             note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
             pictures = in_threads(model.preprocessing.pixels, new.values())
             with progress_bar("photographs", len(new), "image") as bar:
@@ -112,28 +129,30 @@ class Embedder:
 
     def texts(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, EncoderRecord]:
         """For each group of texts, the direction of their mean."""
-        located = _locate(self.text_encoder)
+        located = locate(self.text_encoder)
         digests = {
             text: hashlib.sha256(text.encode()).hexdigest() for group in texts for text in group
         }
-        with cache.opened("text", located.record) as known:
+        with cache.opened("text", located) as known:
             if new := [text for text, digest in digests.items() if known.get(digest) is None]:
                 with device.working_on(self.start()):
+                    from common.embedding.siglip import TextTower
                     from common.embedding.text_model import TextModel
 
-                    model = TextModel(located)
+                    model = (TextTower if located.is_siglip else TextModel)(located)
                     note(f"Embedding {len(new):,} new texts with {located.record['name']}")
                     with progress_bar("texts", len(new), "text") as bar:
-                        for text in new:
-                            known.put([(digests[text], model.vector(text))])
-                            bar.update()
+                        for batch in map(new.__getitem__, blocks(len(new), TEXT_BATCH)):
+                            vectors = model.vectors(batch)
+                            known.put(zip(map(digests.__getitem__, batch), vectors, strict=True))
+                            bar.update(len(batch))
             # Sorted, so that the order of a class's rows changes no digit.
             groups = ([digests[text] for text in sorted(group)] for group in texts)
             means = np.array([_gathered(known, group).mean(axis=0) for group in groups])
         return means / np.linalg.norm(means, axis=1, keepdims=True), located.record
 
 
-def _locate(encoder: str | EncoderRecord) -> hub.Located:
+def locate(encoder: str | EncoderRecord) -> hub.Located:
     return hub.locate(encoder) if isinstance(encoder, str) else hub.locate(**encoder)
 
 

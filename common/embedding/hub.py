@@ -4,18 +4,23 @@ import contextlib
 import hashlib
 import importlib.metadata
 import operator
+import os
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from common.data.dataset import EncoderRecord
-from common.errors import UserError, one_line, require_extra
+from common.errors import DataUnavailable, UserError, note, one_line, require_extra
 from common.files import file_digest, read_json
 
 HUB = "hf://"
 WEIGHTS = ("*.safetensors", "*.weights.h5", "*.weights.json")
 WANTED = [*WEIGHTS, "*.json", "*.txt", "*.model", "*.spm"]
 UNWANTED = ["onnx/*", "openvino/*"]
+PRECISION = "ZSL_ENCODER_PRECISION"
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,32 @@ class Located:
     record: EncoderRecord
     preset: str
 
+    def __hash__(self) -> int:
+        return hash((self.preset, self.record["revision"]))
+
     def config(self, name: str) -> dict[str, Any]:
         """One of the publisher's JSON files, or nothing."""
         path = Path(self.preset) / name
         return read_json(path) if path.is_file() else {}
+
+    @property
+    def is_siglip(self) -> bool:
+        return self.config("config.json").get("model_type") == "siglip"
+
+    @property
+    def precision(self) -> str:
+        """SigLIP runs in bfloat16 where the processor has such instructions."""
+        asked = os.environ.get(PRECISION) or ("bfloat16" if _has_bfloat16() else "float32")
+        if asked not in ("float32", "bfloat16"):
+            raise UserError(f"{PRECISION} must be float32 or bfloat16, not {asked!r}")
+        return asked if self.is_siglip else "float32"
+
+
+@cache
+def _has_bfloat16() -> bool:
+    """Only Linux is asked."""
+    processor = Path("/proc/cpuinfo")
+    return processor.exists() and "avx512_bf16" in processor.read_text().split()
 
 
 def locate(name: str, revision: str | None = None) -> Located:
@@ -54,27 +81,34 @@ def locate(name: str, revision: str | None = None) -> Located:
     return Located({"name": str(folder.resolve()), "revision": digest.hexdigest()}, str(folder))
 
 
+class _Silent(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
+
+
 def _snapshot(name: str, revision: str | None) -> Path:
     """A copy on disk comes first, so that runs work offline and keep to one revision."""
     from huggingface_hub import errors, snapshot_download
 
-    def fetch(offline: bool) -> Path:
-        options = {"allow_patterns": WANTED, "ignore_patterns": UNWANTED, "revision": revision}
-        return Path(snapshot_download(name.removeprefix(HUB), local_files_only=offline, **options))
+    options = {"allow_patterns": WANTED, "ignore_patterns": UNWANTED, "revision": revision}
+    fetch = partial(snapshot_download, name.removeprefix(HUB), **options)
 
     def is_whole(folder: Path) -> bool:
         return (folder / "config.json").exists() and any(any(folder.glob(each)) for each in WEIGHTS)
 
     try:
         with contextlib.suppress(OSError):
-            if is_whole(folder := fetch(offline=True)):
+            if is_whole(folder := Path(fetch(local_files_only=True))):
                 return folder
-        folder = fetch(offline=False)
+        files = fetch(dry_run=True, tqdm_class=_Silent)
+        size = sum(file.file_size for file in files if file.will_download)
+        note(f"Downloading {name}, once: {size / 1e6:,.0f} MB")
+        folder = Path(fetch())
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UserError(f"there is no encoder {name}: check its name on huggingface.co") from None
     # The hub's client passes on the errors of whichever HTTP library it uses.
     except Exception as error:
-        raise UserError(
+        raise DataUnavailable(
             f"cannot download {name} ({one_line(error)[:80]}): check its name and the network, "
             "or give a folder that holds it"
         ) from error

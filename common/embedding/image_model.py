@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 from common.embedding.hub import Located, load_from
 from common.embedding.pictures import open_picture
+from common.embedding.siglip import ImageTower
 from common.errors import UserError
 
 BATCH = 8
@@ -101,32 +103,42 @@ def _preprocessing(located: Located) -> Preprocessing:
     )
 
 
+def _pooled_backbone(located: Located, size: tuple[int, int]) -> Callable[[tf.Tensor], tf.Tensor]:
+    backbone = load_from(located, "models.Backbone", image_shape=(*size, 3), dtype="float32")
+    if len(backbone.inputs) != 1 or len(backbone.inputs[0].shape) != 4:
+        raise UserError(f"{located.record['name']} is not an encoder of images alone")
+    name = next(iter(backbone.input)) if isinstance(backbone.input, dict) else None
+    has_class_token = type(backbone).__name__.startswith(CLASS_TOKENS)
+
+    def pooled(images: tf.Tensor) -> tf.Tensor:
+        outputs = tf.nest.flatten(backbone({name: images} if name else images, training=False))[0]
+        if has_class_token and outputs.shape.rank == 3:
+            return outputs[:, 0]
+        return tf.reduce_mean(outputs, axis=list(range(1, outputs.shape.rank - 1)))
+
+    return pooled
+
+
 class ImageModel:
     def __init__(self, located: Located) -> None:
         self.preprocessing = steps = _preprocessing(located)
-        backbone = load_from(
-            located, "models.Backbone", image_shape=(*steps.size, 3), dtype="float32"
+        # SigLIP's tower chooses for itself what XLA compiles.
+        self._uses_xla = not located.is_siglip
+        network = (ImageTower if located.is_siglip else _pooled_backbone)(located, steps.size)
+        scale, offset = np.float32(steps.scale), np.float32(steps.offset)
+        self._encode = tf.function(
+            lambda pixels: network(tf.cast(pixels, tf.float32) * scale + offset),
+            jit_compile=self._uses_xla,
+            autograph=False,
         )
-        if len(backbone.inputs) != 1 or len(backbone.inputs[0].shape) != 4:
-            raise UserError(f"{located.record['name']} is not an encoder of images alone")
-        name = next(iter(backbone.input)) if isinstance(backbone.input, dict) else None
-        has_class_token = type(backbone).__name__.startswith(CLASS_TOKENS)
-
-        @tf.function(jit_compile=True, autograph=False)
-        def encode(pixels: tf.Tensor) -> tf.Tensor:
-            images = tf.cast(pixels, tf.float32) * np.float32(steps.scale) + np.float32(
-                steps.offset
-            )
-            outputs = tf.nest.flatten(backbone({name: images} if name else images, training=False))[
-                0
-            ]
-            if has_class_token and outputs.shape.rank == 3:
-                return outputs[:, 0]
-            return tf.reduce_mean(outputs, axis=list(range(1, outputs.shape.rank - 1)))
-
-        self._encode = encode
 
     def vectors(self, pictures: list[np.ndarray]) -> np.ndarray:
-        """Of up to BATCH pictures. A short batch is filled, so that XLA compiles once."""
-        filled = pictures + [pictures[0]] * (BATCH - len(pictures))
+        """Of up to BATCH pictures. Under XLA a short batch is filled, so that it compiles once."""
+        filled = pictures + [pictures[0]] * (BATCH - len(pictures)) * self._uses_xla
         return self._encode(np.stack(filled)).numpy()[: len(pictures)]
+
+
+@lru_cache(maxsize=2)
+def loaded(located: Located, *circumstances: str) -> ImageModel:
+    """The last two stay in memory, for programs that classify a few photographs at a time."""
+    return ImageModel(located)

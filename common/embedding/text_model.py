@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class TextModel:
         strips = stated.get("strip_accents")
         self._strips_accents = stated.get("do_lower_case") if strips is None else strips
         self._first_token = located.config("1_Pooling/config.json").get("pooling_mode_cls_token")
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array([*map(self.vector, texts)])
 
     def vector(self, text: str) -> np.ndarray:
         """Of unit length. A long text is the mean of pieces of equal length that fit the window."""
