@@ -1,6 +1,8 @@
-"""What teaching does to small runs: python -m benchmarks.small_data --birds=DIR --data_dir=DIR
+"""What a few labels do: python -m benchmarks.small_data
 
-Each cell is a tuned Gaussian run with 10 unseen classes, as a mean over five draws.
+--photographs=DIR (may be repeated) starts from a folder's names alone.
+--birds=DIR --foreign=DIR --data_dir=DIR starts from small runs. Each cell is then a tuned Gaussian
+run with 10 unseen classes, as a mean over five draws.
 """
 
 import contextlib
@@ -8,10 +10,12 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks import few_labels
 from benchmarks.small_problems import LESSONS, Collection, Problem
 from common import run
 from common.command_line import parse_command, require_flags, run_command
@@ -27,6 +31,7 @@ SEEN, ROWS, UNSEEN, DRAWS = (2, 4, 10, 37), (1, 6, 20), 10, 5
 class Options(Group):
     """Small data"""
 
+    photographs: tuple[str, ...] = setting((), "a dataset folder, with images/ and unseen.txt")
     birds: str = setting("", "a dataset folder of 48 or more classes of 24 photographs each")
     foreign: str = setting("", "photographs of other things")
     data_dir: str = setting("", "where CUB is; its foreign rows are its own with columns shuffled")
@@ -66,8 +71,7 @@ def cell(
     }
 
 
-def main(arguments: list[str]) -> None:
-    options = parse_command(__doc__, Options, arguments)
+def _after_small_runs(options: Options) -> dict[str, list[dict[str, object]]]:
     require_flags(options, "birds", "foreign", "data_dir")
     tables: dict[str, list[dict[str, object]]] = {title: [] for title in LESSONS}
     for name, source in _collections(options):
@@ -76,6 +80,16 @@ def main(arguments: list[str]) -> None:
                 measured = cell(source, seen, rows)
             for title, row in measured.items():
                 tables[title] += [{"": name, "seen": seen, "rows": rows, **row}] * bool(row)
+    return tables
+
+
+def main(arguments: list[str]) -> None:
+    options = parse_command(__doc__, Options, arguments)
+    tables: dict[str, Any] = {}
+    if options.photographs:
+        tables |= few_labels.tables([*map(Path, options.photographs)])
+    if options.birds or not options.photographs:
+        tables |= _after_small_runs(options)
     for title, table in tables.items():
         print(f"{title}\n\n{tabulate(table, 'keys', 'github', floatfmt='.1f')}\n")
 

@@ -163,17 +163,21 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             dataclasses.replace(source, feature_names=given.headings),
         )
         examples = Examples(
-            given.values, arrays.positions(distinct, table.class_names, "y")[inverse]
+            given.values,
+            arrays.positions(distinct, table.class_names, "y")[inverse],
+            ids=None if paths is None else np.array([*map(str, paths)]),
         )
         dataset = own_dataset("attributes", examples, table, np.empty(0, np.int64), 0, source)
         run.check(settings, dataset)
         warn_of_wide_features(settings, dataset)
         device_name = device.choose(settings.runtime)
+        from common.run import naming
         from common.run.pipeline import Pipeline
 
+        named = naming.named(dataset, settings.scoring, embedder)
         with tempfile.TemporaryDirectory() as scratch:
             result = Pipeline(settings, RunFolder(Path(scratch)).checkpoints, device_name).run(
-                dataset
+                dataset, named
             )
         self.report_ = result.report
         for warning in warnings_of(settings, result.report):
@@ -186,7 +190,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(dataclasses.replace(result.classifier, labels=labels))
 
     def _adopt(self, classifier: Classifier) -> Self:
-        self.classifier_, self.n_features_in_ = classifier, classifier.width
+        self.classifier_, self.n_features_in_ = classifier, classifier.widths[0]
         self.classes_, self.unseen_classes_ = classifier.classes_, classifier.unseen_classes_
         self.__dict__.pop("feature_names_in_", None)
         if names := classifier.provenance.feature_names:

@@ -24,6 +24,7 @@ from common.inference import rows_to_classify
 from common.inference.classifier import Classifier
 from common.inference.labelled_rows import feature_file, read_examples
 from common.inference.new_classes import with_new_classes
+from common.reporting.checked import of_examples
 from common.run.folder import RunFolder
 from common.settings import DEVICES, DataSettings, FitSettings, Group, RuntimeSettings, setting
 
@@ -50,11 +51,16 @@ class AdaptSettings(Group):
     device: str = setting("auto", "where to run the encoders and the generator", DEVICES)
 
 
-def _unlabelled(path: Path, model: Classifier, embedder: Embedder) -> np.ndarray:
+def _after_pile(path: Path, among: str, model: Classifier, embedder: Embedder) -> Classifier:
     file = feature_file(path) if path.is_dir() else path
     if file and file.suffix.lower() in (".npy", ".csv", ".tsv", ".txt", ".mat"):
-        return rows_to_classify.whole(file, model.provenance, model.width)
-    return rows_to_classify.embedded([path], model.provenance, embedder).values
+        rows = rows_to_classify.whole(file, model)
+    else:
+        model = model.before_photographs(embedder)
+        rows = rows_to_classify.embedded([path], model.provenance, embedder).values
+    if (taught := model.with_unlabelled(rows, among)) is not model:
+        note(f"Learned from {len(rows):,} unlabelled rows")
+    return taught
 
 
 def _with_training(model: Classifier, folder: RunFolder, settings: AdaptSettings) -> Classifier:
@@ -114,17 +120,18 @@ def main(arguments: list[str]) -> None:
     described = read_descriptions(words) if words else None
     model = with_new_classes(model, attributes, described, embedder, str(words or table))
     if place := optional_path(settings.examples):
+        if not (settings.features or feature_file(place)):
+            model = model.before_photographs(embedder)
         rows, labels = read_examples(place, optional_path(settings.features), model, embedder)
         known, model = len(model.names), model.with_examples(rows, labels)
         # A misspelt class would otherwise become a new one without a word.
         if new := model.names[known:]:
             note(f"New classes, from examples alone ({len(new)}): {', '.join(new[:5])}")
         note(f"Learned from {len(rows):,} examples of {len(set(labels)):,} classes")
+        if not model.has_method:
+            print(*of_examples(model), sep="\n")
     if place := optional_path(settings.unlabelled):
-        rows = _unlabelled(place, model, embedder)
-        before, model = model, model.with_unlabelled(rows, settings.among)
-        if model is not before:
-            note(f"Learned from {len(rows):,} unlabelled rows")
+        model = _after_pile(place, settings.among, model, embedder)
     _save_whole(model, output.resolve())
     print(f"Adapted model: {output.resolve()}")
 

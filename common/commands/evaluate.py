@@ -55,7 +55,7 @@ def _answers(
         if len(lacking) == len(set(truth)) and not settings.against:
             raise UserError(f"{folder} cannot answer with any of the examples' classes: {shown}")
         note(f"warning: {folder} cannot answer with {shown} ({len(lacking)}), which count as wrong")
-    if not len(model.lessons.digests):
+    if model.has_method and not len(model.lessons.digests):
         note(f"warning: {folder} does not record the rows that it learned from: leave them out")
     return truth, guesses, model.lessons.has_label_for(rows)
 

@@ -1,9 +1,11 @@
-"""Classify with a finished run: zsl predict, or python -m common.predict
+"""Classify by names alone, or with a saved model: zsl predict, or python -m common.predict
 
+zsl predict --images=pile --classes="heron,egret,stork" --output=found.csv
 zsl predict --run_dir=DIR --features=X.npy --output=predictions.csv
 zsl predict --run_dir=DIR --images=holiday/ --descriptions=new.csv --output=found.csv
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +15,8 @@ import numpy as np
 
 from common import device
 from common.command_line import listed, parse_command, require_flags, run_command
+from common.data.arrays import as_named
+from common.data.class_lists import given_names
 from common.data.class_names import ClassIndex
 from common.data.class_vectors import read_attributes
 from common.data.descriptions import read_descriptions
@@ -22,23 +26,34 @@ from common.data.photographs import photographs_at
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.files import require_new, write_csv, write_text
-from common.inference import ranking, rows_to_classify
+from common.inference import no_method, ranking, rows_to_classify
 from common.inference.classifier import Classifier
+from common.inference.familiarity import Familiarity
 from common.inference.new_classes import with_new_classes
 from common.run.folder import files_of_run
-from common.settings import DEVICES, Group, RuntimeSettings, setting
+from common.settings import (
+    DEVICES,
+    NAMES_ENCODER,
+    NAMES_HELP,
+    PROMPT,
+    PROMPT_HELP,
+    Group,
+    RuntimeSettings,
+    setting,
+)
 
 MAIN_FLAGS = (
-    "run_dir", "features", "images", "output", "among", "only", "top_k", "classes",
-    "probabilities", "min_probability", "report", "overwrite",
+    "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
+    "reject", "probabilities", "report", "overwrite",
 )  # fmt: skip
+USUAL_LOSS = 0.05
 
 
 @dataclass(frozen=True)
 class PredictSettings(Group):
     """Prediction"""
 
-    run_dir: str = setting("", "a finished run, or a folder saved from Python")
+    run_dir: str = setting("", "a saved model; without one, photographs go by --classes")
     features: str = setting("", "raw features, .npy, .csv or .mat, one row for each example")
     output: str = setting("", "the CSV to write: row (from 0) or file, class, score")
     among: str = setting("all", "the candidate classes", ("all", "unseen"))
@@ -49,7 +64,13 @@ class PredictSettings(Group):
     images: tuple[str, ...] = setting((), "a photograph or a folder of them; may be repeated")
     skip_unreadable: bool = setting(False, "go on without photographs that cannot be read")
     descriptions: str = setting("", "a file like descriptions.csv, with classes to add as unseen")
-    classes: str = setting("", "names of classes to add, such as dodo,kiwi")
+    classes: str = setting("", "classes to add by name: dodo,kiwi or a file of one on each line")
+    prompt: str = setting(PROMPT, f"without --run_dir: {PROMPT_HELP}")
+    names_encoder: str = setting(NAMES_ENCODER, f"without --run_dir: {NAMES_HELP}")
+    reject: float = setting(
+        0.0, f"leave the class empty for what is of none, at the loss of this share of the others; "
+        f"--reject alone is {USUAL_LOSS}", at_least=0, below=1, alone=USUAL_LOSS,
+    )  # fmt: skip
     probabilities: bool = setting(False, "add a column of calibrated probabilities")
     min_probability: float = setting(0.0, "leave the class empty below this", at_least=0, at_most=1)
     explain: bool = setting(False, "name the attributes that favour a class over the runner-up")
@@ -62,23 +83,41 @@ def _path(text: str) -> Path:
 
 
 def _check(settings: PredictSettings) -> None:
-    require_flags(settings, "run_dir", "output")
+    if not (settings.run_dir or (settings.images and (settings.classes or settings.descriptions))):
+        raise UserError("--run_dir is required, or else --images with --classes or --descriptions")
+    require_flags(settings, "output")
+    if settings.run_dir and (settings.prompt, settings.names_encoder) != (PROMPT, NAMES_ENCODER):
+        raise UserError("a saved model keeps its own --prompt and --names_encoder")
     if bool(settings.features) == bool(settings.images):
         raise UserError("give either --features or --images")
     if settings.report and not settings.images:
         raise UserError("--report shows photographs, so it needs --images")
     if settings.report and _path(settings.report).resolve() == _path(settings.output).resolve():
         raise UserError("--report and --output must be two files")
-    given = filter(None, (settings.features, settings.attributes, settings.descriptions))
-    inputs = [*map(_path, given), *files_of_run(_path(settings.run_dir))]
+    given = (settings.features, settings.attributes, settings.descriptions, settings.classes)
+    inputs = [_path(each) for each in given if os.path.isfile(_path(each))]
+    inputs += files_of_run(_path(settings.run_dir)) if settings.run_dir else []
     for output in map(_path, filter(None, (settings.output, settings.report))):
         photographs = photographs_at(map(_path, settings.images)) if output.exists() else []
         require_new(output, settings.overwrite, inputs + photographs)
 
 
+def _of_names(settings: PredictSettings, embedder: Embedder) -> Classifier:
+    if settings.attributes:
+        raise UserError("--attributes needs a --run_dir that was trained on such attributes")
+    photographs_at(map(_path, settings.images))  # a wrong path is refused before any download
+    names = given_names(settings.classes)
+    described = read_descriptions(_path(settings.descriptions)) if settings.descriptions else {}
+    index = ClassIndex([*described], "--descriptions")
+    bare = [name for name in names if index.find(name) is None]
+    described = (as_named(bare, "--classes")[0] if bare else {}) | described
+    encoder = settings.names_encoder
+    return Classifier(**no_method.named(described, encoder, settings.prompt, "", embedder))
+
+
 def _open(settings: PredictSettings, embedder: Embedder) -> Classifier:
-    """With the classes that the flags add, and without those that they rule out."""
-    model, names = Classifier.load(_path(settings.run_dir)), listed(settings.classes)
+    """With the classes that the flags add."""
+    model, names = Classifier.load(_path(settings.run_dir)), given_names(settings.classes)
     attributes = read_attributes(_path(settings.attributes), names) if settings.attributes else None
     described = read_descriptions(_path(settings.descriptions)) if settings.descriptions else None
     # With word vectors, the names pick the classes out of that file.
@@ -87,8 +126,7 @@ def _open(settings: PredictSettings, embedder: Embedder) -> Classifier:
         new = [name for name in names if known.find(name) is None]
         described = (names_as_descriptions(new, "--classes") | (described or {})) or None
     source = settings.descriptions or settings.attributes or "--classes"
-    model = with_new_classes(model, attributes, described, embedder, source)
-    return model.among(listed(settings.only)) if settings.only else model
+    return with_new_classes(model, attributes, described, embedder, source)
 
 
 def _explanations(
@@ -110,10 +148,11 @@ def _columns(
     blocks: Iterable[Features],
     settings: PredictSettings,
     temperature: float | None,
+    familiarity: Familiarity | None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The output's columns by heading, for successive blocks: `top_k` lines for each row."""
     names, done = np.array(model.head(settings.among).classes, object), 0
-    shown = min(settings.top_k, len(names))
+    shown, rejected = min(settings.top_k, len(names)), 0
     for block in blocks:
         scores, first = model.scores(block.values, settings.among), done
         for best in ranking.best_of(scores, shown + settings.explain, temperature, first):
@@ -131,11 +170,18 @@ def _columns(
             if best.probabilities is not None:
                 columns["probability"] = best.probabilities[:, :shown]
                 columns["class"][columns["probability"] < settings.min_probability] = ""
+            if familiarity:
+                known = familiarity(block.values[own]).astype(np.float32)
+                columns["known"] = np.repeat(known, shown)
+                columns["class"][known < settings.reject] = ""
+                rejected += int((known < settings.reject).sum())
             if settings.explain:
                 columns |= _explanations(model, settings.among, block.values[own], best, shown)
             yield {heading: column.ravel() for heading, column in columns.items()}
     kind = "photographs" if settings.images else "rows"
     note(f"Classified {done:,} {kind} among {len(names):,} classes into {settings.output}")
+    if familiarity:
+        note(f"Rejected {rejected:,} as of no listed class, {familiarity.basis}")
 
 
 def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
@@ -151,15 +197,20 @@ def main(arguments: list[str]) -> None:
     embedder = Embedder(skip_unreadable=settings.skip_unreadable, start=start)
     if settings.explain or settings.device == "gpu":
         start()
-    model, output = _open(settings, embedder), _path(settings.output)
+    model = (_open if settings.run_dir else _of_names)(settings, embedder)
+    model, output = (
+        model.among(listed(settings.only)) if settings.only else model,
+        _path(settings.output),
+    )
+    familiarity = model.familiarity(settings.among) if settings.reject else None
     wanted, origin = settings.probabilities or settings.min_probability, model.provenance
     temperature = model.temperature(settings.among) if wanted else None
     blocks: Iterable[Features]
     if settings.images:
         blocks = [rows_to_classify.embedded([*map(_path, settings.images)], origin, embedder)]
     else:
-        blocks = rows_to_classify.streamed(_path(settings.features), origin, model.width)
-    lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature))
+        blocks = rows_to_classify.streamed(_path(settings.features), model)
+    lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature, familiarity))
     lines = list(lines) if settings.report else lines
     output.parent.mkdir(parents=True, exist_ok=True)
     write_csv(output, lines)

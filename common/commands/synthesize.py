@@ -80,9 +80,7 @@ def main(arguments: list[str]) -> None:
             raise UserError("a MAT file holds at most 2 GB in a variable: write .npz")
 
     if settings.features:
-        require_room(
-            len(rows := rows_to_classify.whole(real, model.provenance, model.width)), width
-        )
+        require_room(len(rows := rows_to_classify.whole(real, model)), width)
         features = np.asarray(model.transform(rows))
     else:
         network, names = model.require_generator("synthesizing"), model.names

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from common.data.class_names import ClassIndex, tidy
+from common.data.class_names import ClassIndex, says_nothing, tidy
 from common.data.class_vectors import Attributes
 from common.data.dataset import finite_matrix, require_finite
 from common.data.feature_files import Features
@@ -152,6 +152,21 @@ def as_classes(given: Any) -> Classes:
             f"attributes must be all numbers, or all text: {one_line(error)}"
         ) from error
     return Classes(own, Attributes(names, columns, finite_matrix(values, "attributes")))
+
+
+def as_named(given: Any, source: str = "classes") -> tuple[dict[str, list[str]], dict[str, Label]]:
+    """Each class's descriptions, and its label. A list of names has no descriptions."""
+    is_list = not hasattr(given, "items")
+    if isinstance(given, str) or (is_list and not all(isinstance(n, str | bytes) for n in given)):
+        raise UserError("classes must be a list of names, or a dict from names to descriptions")
+    if is_list:
+        ClassIndex(names := [*map(name_of, given)], source)
+        if bare := [name for name in names if says_nothing(name)]:
+            raise UserError(f"{source}: the name {bare[0]!r} describes nothing: give a description")
+        return {name: [] for name in names}, dict(zip(names, map(_plain, given), strict=True))
+    if not (classes := as_classes(given)).described:
+        raise UserError("a class's description must be text")
+    return classes.described, classes.labels
 
 
 def as_array(labels: Sequence[Label]) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Files with one class name a line: labels.txt, unseen.txt and classes.txt."""
 
+import os
 import re
 from pathlib import Path
 
 import numpy as np
 
+from common.command_line import listed
 from common.data.class_names import ClassIndex, normalise, tidy
 from common.data.delimited import DELIMITERS, counts_up, split_line
 from common.errors import UserError
@@ -44,6 +46,16 @@ def read_names(path: Path, expected: int | None = None) -> list[str]:
         tidy(line[1:-1].replace('""', '"') if is_quoted else line)
         for line, is_quoted in zip(lines, quoted, strict=True)
     ]
+
+
+def given_names(text: str) -> list[str]:
+    """The value of --classes: names with commas between them, or a file with one on each line."""
+    path = Path(text).expanduser()
+    if path.suffix.lower() in (".txt", ".csv") or (os.path.isfile(path) and "," not in text):
+        if not (names := read_names(path)):
+            raise UserError(f"{path} names no class")
+        return names
+    return [*map(tidy, listed(text))]
 
 
 def read_class_list(

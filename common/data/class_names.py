@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from common.data.delimited import is_number
 from common.errors import UserError
 
 
@@ -28,6 +29,11 @@ def _as_number(name: str) -> float | None:
         return None if "_" in name else float(name)
     except ValueError:
         return None
+
+
+def says_nothing(name: str) -> bool:
+    """Whether a name is a bare number, or has no words."""
+    return is_number(name) or not readable(name)
 
 
 class ClassIndex:

@@ -10,7 +10,7 @@ import numpy as np
 
 from common.data.rows import BLOCK_ROWS as BLOCK_ROWS
 from common.data.rows import HELD_BYTES, Rows, blocks, column_means, view
-from common.errors import UserError, note
+from common.errors import NoZeroShotProblem, UserError, note
 
 
 @dataclass(frozen=True)
@@ -175,6 +175,14 @@ def finite_matrix(values: np.ndarray, source: str, row_word: str = "row") -> np.
     return np.ascontiguousarray(values, np.float32)
 
 
+def no_unseen_class(source: str) -> NoZeroShotProblem:
+    return NoZeroShotProblem(
+        f"{source}: no class is unseen; hold some out (unseen.txt), "
+        "or give attributes for classes without examples",
+        "every class has examples",
+    )
+
+
 def checked_dataset(
     source: str,
     parts: tuple[Examples, Examples, Examples],
@@ -199,12 +207,12 @@ def checked_dataset(
         name = class_names[untrained[0]]
         raise UserError(f"{source}: class {name!r} is tested as seen but has no training rows")
     if len(train.seen) < 2:
-        raise UserError(f"{source}: training needs 2 seen classes, and there are {len(train.seen)}")
-    if not len(train.unseen):
-        raise UserError(
-            f"{source}: no class is unseen; hold some out (unseen.txt), "
-            "or give attributes for classes without examples"
+        raise NoZeroShotProblem(
+            f"{source}: training needs 2 seen classes, and there are {len(train.seen)}",
+            "under 2 classes have examples",
         )
+    if not len(train.unseen):
+        raise no_unseen_class(source)
     first_with: dict[bytes, str] = {}
     twins = [
         f"{first!r} and {name!r}"

@@ -8,15 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from common.data.class_lists import read_class_list, read_names
-from common.data.class_names import ClassIndex, normalise, readable, tidy
+from common.data.class_names import ClassIndex, normalise, readable, says_nothing, tidy
 from common.data.class_vectors import Attributes, first_row_number, read_attributes
-from common.data.dataset import Dataset, Examples, Source, checked_dataset, require_finite
+from common.data.dataset import (
+    Dataset,
+    Examples,
+    Source,
+    checked_dataset,
+    no_unseen_class,
+    require_finite,
+)
 from common.data.delimited import is_number
 from common.data.descriptions import read_descriptions
 from common.data.feature_files import Features, open_features
 from common.data.photographs import Encoders, class_folders, embedded_parts, require_encoders
 from common.data.splits import held_out_rows
-from common.errors import UserError, note
+from common.errors import NoZeroShotProblem, UserError, note
 from common.randomness import Seed
 
 FEATURE_FILES = ("features.npy", "features.csv")
@@ -136,10 +143,11 @@ def with_text(
 
 def names_as_descriptions(names: Collection[str], source: str) -> dict[str, list[str]]:
     distinct = {normalise(name): tidy(name) for name in reversed(list(names))}.values()
-    if bare := [name for name in distinct if is_number(name) or not readable(name)]:
-        raise UserError(
+    if bare := [name for name in distinct if says_nothing(name)]:
+        raise NoZeroShotProblem(
             f"{source}: the name {bare[-1]!r} describes nothing; "
-            "give attributes.csv or descriptions.csv"
+            "give attributes.csv or descriptions.csv",
+            "the classes have no attributes or descriptions",
         )
     return {name: [readable(name)] for name in distinct}
 
@@ -216,10 +224,7 @@ def read_own_folder(
     withheld = not test and bool(masks[1].any())
     masks[1:] = [mask & test for mask in masks[1:]]
     if len(np.unique(labels[masks[0]])) == len(names):
-        raise UserError(
-            f"{folder}: no class is unseen; hold some out (unseen.txt), "
-            "or give attributes for classes without examples"
-        )
+        raise no_unseen_class(str(folder))
 
     origin = Source()
     if described is not None:

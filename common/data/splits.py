@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.data.dataset import Dataset, Examples, TrainingSet
-from common.errors import UserError
+from common.errors import NoZeroShotProblem, UserError
 from common.randomness import Seed
 from common.settings import ProtocolSettings
 
@@ -33,9 +33,10 @@ def require_classes_to_validate(
             "and this data has none"
         )
     if len(train.seen) < 2 * MIN_CLASSES:
-        raise UserError(
+        raise NoZeroShotProblem(
             f"{len(train.seen)} seen classes are too few to validate on; "
-            f"give at least {2 * MIN_CLASSES}, or use --novalidate"
+            f"give at least {2 * MIN_CLASSES}, or use --novalidate",
+            f"under {2 * MIN_CLASSES} classes have examples",
         )
 
 

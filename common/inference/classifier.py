@@ -20,21 +20,25 @@ from common.errors import UserError
 from common.evaluation.probabilities import probabilities
 from common.features.network import Network
 from common.features.steps import Chain
-from common.inference import piles, ranking, storage, teaching
+from common.inference import no_method, piles, ranking, storage, teaching
+from common.inference.familiarity import Familiarity
 from common.inference.heads import GROUPS, Head
 from common.inference.lessons import PILE_ROWS, Lessons, at_most
+from common.inference.likeness import onto_sphere
 from common.inference.manifest import require_replaceable
+from common.inference.names import Names
 from common.inference.new_classes import with_new_classes
-from common.inference.provenance import Provenance
+from common.inference.provenance import NO_METHOD, Provenance
 from common.inference.rows_to_classify import in_model_order
+from common.settings import IMAGE_ENCODER, NAMES_ENCODER, PROMPT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classifier:
-    """A trained model of any method. It never changes: teaching it returns a new one.
+    """A model of any method, or of none. It never changes: teaching it returns a new one.
 
-    Get one from `Classifier.load(folder)`, or from a fitted estimator's `classifier_`. Wherever
-    a method takes `X`, that is a table of features or a list of the paths of photographs.
+    Get one from `from_names`, `from_examples` or `load`, or from a fitted estimator's
+    `classifier_`. `X` is always a table of features, or a list of the paths of photographs.
     """
 
     # These three have an entry for each class. A class without a description has NaN semantics.
@@ -53,12 +57,46 @@ class Classifier:
     labels: dict[str, Label] = field(default_factory=dict)
     # The names that `among` has left. Empty is all of them.
     only: tuple[str, ...] = ()
+    # For photographs: the names' own scores, which are joined with those of `zero_shot`.
+    named: Names | None = None
 
     def __repr__(self) -> str:
         counts = f"{len(self.classes_)} classes, {len(self.lessons.examples.labels)} examples"
         return f"<Classifier of {self.provenance.method or 'an unknown method'}: {counts}>"
 
-    # Opening and saving
+    # Making, opening and saving
+
+    @classmethod
+    def from_names(
+        cls,
+        classes: Any,
+        prompt: str = PROMPT,
+        encoder: str = NAMES_ENCODER,
+        image_encoder: str = IMAGE_ENCODER,
+        embedder: Embedder | None = None,
+    ) -> Self:
+        """A classifier of photographs that needs no labels.
+
+        `classes` lists the names, or is a dict from each name to a description. A name goes where
+        `prompt` has {}. `encoder` is a SigLIP model. `image_encoder` is used beside it once the
+        classifier is taught with photographs, unless it is empty.
+        """
+        described, labels = arrays.as_named(classes)
+        fields = no_method.named(described, encoder, prompt, image_encoder, embedder or Embedder())
+        return cls(**fields, labels=labels)
+
+    @classmethod
+    def from_examples(cls, X: Any, y: ArrayLike) -> Self:
+        """A classifier of labelled rows alone. For photographs, the labels serve as names too."""
+        distinct = arrays.as_labels(y)[0]
+        labels = {arrays.name_of(label): label for label in distinct}
+        if arrays.as_paths(X):
+            described = dict.fromkeys(labels, ())
+            fields = no_method.named(described, NAMES_ENCODER, PROMPT, IMAGE_ENCODER, Embedder())
+        else:
+            given = arrays.as_features(X, least_rows=1)
+            fields = no_method.blank([*labels], given.values.shape[1], feature_names=given.headings)
+        return cls(**fields, labels=labels).with_examples(X, y)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -72,9 +110,27 @@ class Classifier:
 
     # Classes
 
+    @property
+    def has_method(self) -> bool:
+        return self.provenance.method != NO_METHOD
+
+    @cached_property
+    def priors(self) -> dict[str, Head]:
+        """The heads before any teaching."""
+        if not self.named:
+            return self.zero_shot
+        if not self.has_method:
+            return {"all": self.named.alone(self.width)}
+        return {
+            group: self.named.joined(head, self.transform, self.width)
+            for group, head in self.zero_shot.items()
+        }
+
     @cached_property
     def heads(self) -> dict[str, Head]:
-        heads = self.zero_shot | self.taught
+        heads = self.priors | self.taught
+        if not self.has_method:
+            heads["unseen"] = heads["all"]
         if not self.only:
             return heads
         heads = {group: head.among(set(self.only)) for group, head in heads.items()}
@@ -136,6 +192,40 @@ class Classifier:
 
     # Predicting
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """A method that is joined with the names also takes its own features, without theirs."""
+        if self.named and self.has_method:
+            return self.width - self.named.width, self.width
+        return (self.width,)
+
+    @cached_property
+    def without_names(self) -> Self:
+        """The method alone, with what it can use of the lessons."""
+        if len(self.widths) == 1:
+            return self
+        alone = dataclasses.replace(
+            self,
+            width=self.widths[0],
+            # The first step picks the method's columns.
+            transform=Chain(*self.transform.steps[1:]),
+            provenance=dataclasses.replace(self.provenance, names_encoder=None),
+            named=None,
+        )
+        return alone.having(self.lessons.narrowed(alone.width))
+
+    def scale_of_own_scores(self, among: str) -> float:
+        """What keeps the scores of `without_names` calibrated at this one's temperature."""
+        ours, its = (each.head(among).temperature for each in (self, self.without_names))
+        return float((ours or 1) / (its or 1))
+
+    def _for(self, features: np.ndarray) -> Self:
+        return self if features.shape[1] == self.width else self.without_names
+
+    def sphere_of(self, features: np.ndarray) -> Chain:
+        """The map from rows like these to the points by which they are compared."""
+        return onto_sphere(features, self.named.width if self.named else 0)
+
     def features_of(
         self, X: Any, embedder: Embedder | None = None, taker: str = "Classifier"
     ) -> np.ndarray:
@@ -147,16 +237,21 @@ class Classifier:
             return embedder.images(paths).vectors
         given = arrays.as_features(X)
         count, by_heading = given.values.shape[1], given.headings and self.provenance.feature_names
-        if count != self.width and not by_heading:
+        if count not in self.widths and not by_heading:
             # In scikit-learn's words, which its checks look for.
             raise UserError(
                 f"X has {count} features, but {taker} is expecting {self.width} features as input"
             )
-        return in_model_order(given, self.provenance, self.width, "X").values
+        return in_model_order(given, self, "X").values
 
     def scores(self, features: np.ndarray, among: str) -> Iterator[np.ndarray]:
         """For successive blocks of checked rows, in the columns of `head(among).classes`."""
         head = self.head(among)
+        if (alone := self._for(features)) is not self:
+            yield from (
+                self.scale_of_own_scores(among) * each for each in alone.scores(features, among)
+            )
+            return
         for block in score_blocks_of(len(features), len(head.classes)):
             # `ranking.finite` names a row that overflows.
             with np.errstate(over="ignore", invalid="ignore"):
@@ -194,7 +289,21 @@ class Classifier:
         best = [scores.argmax(axis=1) for scores in self._sorted_scores(X, among)]
         return self._sorted(among)[0][np.concatenate(best)]
 
+    def familiarity(self, among: str = "all") -> Familiarity:
+        return Familiarity(self, among)
+
+    def known(self, X: Any, among: str = "all") -> np.ndarray:
+        """For each row, the share of genuine ones that are less like the classes than it is.
+
+        To reject the rows below 0.05 is to lose about one genuine row in twenty.
+        """
+        return self.familiarity(among)(self.features_of(X))
+
     # Teaching
+
+    def before_photographs(self, embedder: Embedder | None = None) -> Self:
+        """The same, with the encoders that a lesson of photographs needs."""
+        return cast(Self, no_method.with_second_encoder(self, embedder or Embedder()))
 
     def with_examples(self, X: Any, y: ArrayLike) -> Self:
         """A classifier that has learned from labelled rows too.
@@ -202,8 +311,13 @@ class Classifier:
         A label that it lacks becomes a new class. A row that it was given before takes the new
         label in place of the old one.
         """
+        if arrays.as_paths(X):
+            model = self.before_photographs()
+            return model.with_examples(model.features_of(X), y)
         if not len(features := self.features_of(X)):
             return self
+        if (alone := self._for(features)) is not self:
+            return alone.with_examples(features, y)
         distinct, inverse = arrays.as_labels(y, len(features))
         index, names = ClassIndex(self.names, "the model"), [*map(arrays.name_of, distinct)]
         new = {normalise(n): n for n in reversed(names) if index.find(n) is None}
@@ -219,9 +333,14 @@ class Classifier:
         among="unseen" says that none is of a seen class. Rows that are unlike the training rows
         are left out, with a warning, and rows in other units are refused.
         """
+        if arrays.as_paths(X):
+            model = self.before_photographs()
+            return model.with_unlabelled(model.features_of(X), among)
         if self.head(among) is self.heads.get("unseen"):
-            among = "unseen"
-        if len(rows := at_most(self.features_of(X), PILE_ROWS)):
+            among = "unseen" if self.has_method else "all"
+        if (alone := self._for(rows := at_most(self.features_of(X), PILE_ROWS))) is not self:
+            return alone.with_unlabelled(rows, among)
+        if len(rows):
             rows = piles.familiar(rows, self.lessons.labelled)
         return self.having(self.lessons.with_pile(rows, among)) if len(rows) else self
 

@@ -22,7 +22,7 @@ def corrected(prior: Any, correction: Any) -> Any:
 
 @dataclass(frozen=True)
 class Head:
-    """`step` maps transformed rows to a score for each of `classes`.
+    """`step` maps transformed rows, or raw ones if it `takes_features`, to the scores of `classes`.
 
     In a taught head it gives probabilities, and `correction` maps raw features to what is added
     to them. The softmax of the scores at `temperature` is calibrated.
@@ -32,10 +32,11 @@ class Head:
     step: Chain
     temperature: float | None = None
     correction: Chain | None = None
+    takes_features: bool = False
 
     def scores(self, features: Any, rows: Any) -> Any:
         """Of arrays or of Keras tensors. `rows` are the `features` after the transform."""
-        found = apply(self.step, rows)
+        found = apply(self.step, features if self.takes_features else rows)
         if self.correction is None:
             return found
         return corrected(found, apply(self.correction, features))

@@ -42,7 +42,7 @@ def read_examples(
         raise UserError("--features goes with a CSV of --examples, and not with a folder")
     if features:
         answers = read_answers(place, "row")
-        whole = rows_to_classify.whole(features, model.provenance, model.width)
+        whole = rows_to_classify.whole(features, model)
         latest = {answer.row_number(len(whole)): answer.name for answer in answers}
         rows, names = np.asarray(whole[np.array([*latest])]), [*latest.values()]
     elif not place.is_dir():
@@ -76,7 +76,7 @@ def _from_features(folder: Path, model: Classifier) -> tuple[np.ndarray, list[st
     assert listed.features and listed.file
     source, names = str(listed.file), listed.names
     require_finite(listed.features.values, source)
-    given = rows_to_classify.in_model_order(listed.features, model.provenance, model.width, source)
+    given = rows_to_classify.in_model_order(listed.features, model, source)
     if len(given.values) != len(names):
         raise UserError(
             f"{listed.place} has {len(names)} labels, "

@@ -87,6 +87,14 @@ class Lessons:
     def labelled(self) -> Examples:
         return joined(self.training, self.examples)
 
+    def narrowed(self, width: int) -> "Lessons":
+        """With the first `width` columns of each row."""
+        training, examples = (
+            part.through(lambda rows: rows[:, :width]) for part in (self.training, self.examples)
+        )
+        piles = {group: rows[:, :width] for group, rows in self.piles.items()}
+        return dataclasses.replace(self, training=training, examples=examples, piles=piles)
+
     def with_pile(self, rows: np.ndarray, group: str) -> "Lessons":
         """A row that is given again counts once."""
         pile = np.concatenate([self.piles.get(group, rows[:0]), rows])
@@ -94,9 +102,8 @@ class Lessons:
         return dataclasses.replace(self, piles=self.piles | {group: at_most(pile, PILE_ROWS)})
 
     def has_label_for(self, features: np.ndarray) -> np.ndarray:
-        return np.isin(digests_of(features), self.digests) | _are_among(
-            features, self.labelled.features
-        )
+        kept = self.labelled.features[:, : features.shape[1]]
+        return np.isin(digests_of(features), self.digests) | _are_among(features, kept)
 
     def with_examples(self, new: Examples, transform: Chain) -> "Lessons":
         """A row that is given again keeps its latest label."""

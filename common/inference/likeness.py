@@ -5,7 +5,7 @@ Rows become points on a sphere, where likeness is exp(sharpness * (cosine - 1)).
 
 import numpy as np
 
-from common.features.steps import Affine, Chain, Exp, Rescale, Select, UnitLength
+from common.features.steps import Affine, Chain, Exp, Rescale, Select, UnitLength, times
 
 # A column that varies more than this many times the median column is scaled down to that.
 WIDEST_COLUMN = 4
@@ -14,9 +14,16 @@ WIDEST_COLUMN = 4
 HEIGHT = 0.3
 
 
-def onto_sphere(features: np.ndarray) -> Chain:
-    """The map from rows like `features` to points."""
+def onto_sphere(features: np.ndarray, unit_columns: int = 0) -> Chain:
+    """The map from rows like `features` to points.
+
+    If the last `unit_columns` hold another encoder's unit vector, the rest count as much.
+    """
     count, width = features.shape
+    if 0 < unit_columns < width:
+        length = np.median(np.linalg.norm(features[:, :-unit_columns], axis=1)) or 1
+        even = times(np.where(np.arange(width) < width - unit_columns, 1 / length, 1))
+        return Chain(even, onto_sphere(even(features)))
     # A few rows would otherwise be centred on themselves, and point anywhere.
     centre = features.mean(axis=0) * count / (count + 2)
     spreads, scale = features.std(axis=0), np.ones(width)

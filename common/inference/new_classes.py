@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from common import device
-from common.data.class_names import normalise
+from common.data.class_names import ClassIndex, normalise, readable
 from common.data.class_vectors import Attributes
 from common.data.own import with_text
 from common.embedding.embedder import Embedder
 from common.errors import UserError
 from common.evaluation.sample_counts import most_for_each
+from common.inference.names import Names
+from common.inference.no_method import indifferent
 from common.inference.provenance import matching_columns
 from common.inference.temperatures import spread_of, with_caution
 from common.randomness import Seed
@@ -31,6 +33,10 @@ def with_new_classes(
     """A class must be given in the way that those of training were."""
     if attributes is None and described is None:
         return classifier
+    if classifier.named and not classifier.has_method:
+        if attributes or described is None:
+            raise UserError(f"{source}: this model's classes need names, and no attributes")
+        return _with_names(classifier, described, embedder)
     classifier.require_generator("adding classes")
     table = _class_vectors(classifier, attributes, described, embedder, source)
     known, new = dict(zip(map(normalise, classifier.names), classifier.semantics, strict=True)), {}
@@ -42,8 +48,37 @@ def with_new_classes(
     if not new:
         return classifier
     names = sorted(new, key=normalise)
+    if classifier.named:
+        more = _names_of(classifier, dict.fromkeys(names, ()), embedder)
+        classifier = dataclasses.replace(classifier, named=classifier.named + more)
     with device.working_on(embedder.start()):
         return _grown(classifier, names, np.array([new[name] for name in names], np.float32))
+
+
+def _names_of(
+    model: "Classifier", described: Mapping[str, Sequence[str]], embedder: Embedder
+) -> Names:
+    assert model.provenance.names_encoder
+    return Names.of(described, model.provenance.names_encoder, model.provenance.prompt, embedder)[0]
+
+
+def _with_names(
+    old: "Classifier", described: Mapping[str, Sequence[str]], embedder: Embedder
+) -> "Classifier":
+    """For a classifier that goes by names. Those that it has already are passed over."""
+    known = ClassIndex(old.names, "the model")
+    new = {
+        name: [text for text in texts if text != readable(name)]
+        for name, texts in described.items()
+        if known.find(name) is None
+    }
+    if not (new and old.named):
+        return old
+    named = old.named + (more := _names_of(old, new, embedder))
+    grown = dataclasses.replace(
+        old.extended(more.classes, more.vectors), named=named, zero_shot=indifferent(named.classes)
+    )
+    return grown.having(grown.lessons)
 
 
 def _class_vectors(

@@ -11,6 +11,9 @@ from common.embedding.embedder import Embedder
 from common.errors import UserError
 from common.settings import ScoringSettings
 
+# In place of a method's name, where none was trained.
+NO_METHOD = "names and examples"
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -24,14 +27,19 @@ class Provenance:
     image_encoder: EncoderRecord | None = None
     text_encoder: EncoderRecord | None = None
     text_columns: int = 0
+    names_encoder: EncoderRecord | None = None
+    prompt: str = ""
+    # What becomes `image_encoder` when a classifier of names is first taught.
+    second_encoder: str = ""
 
     def embedder(self, given: Embedder, for_images: bool = False) -> Embedder:
         """`given`, with the very encoders that the model was trained with."""
-        if for_images and not self.image_encoder:
+        if for_images and not (self.image_encoder or self.names_encoder):
             raise UserError("this model was trained on features, so it cannot be given photographs")
         return dataclasses.replace(
             given,
-            image_encoder=self.image_encoder or given.image_encoder,
+            image_encoder=self.image_encoder,
+            names_encoder=self.names_encoder,
             text_encoder=self.text_encoder or given.text_encoder,
         )
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,25 +15,31 @@ from common.embedding.embedder import Embedder
 from common.errors import UserError
 from common.inference.provenance import Provenance, matching_columns
 
+if TYPE_CHECKING:
+    from common.inference.classifier import Classifier
 
-def in_model_order(given: Features, origin: Provenance, width: int, source: str) -> Features:
-    if (columns := matching_columns(given.headings, origin.feature_names, source)) is not None:
-        given = dataclasses.replace(
-            given, values=view(given.values, function=lambda r: r[:, columns])
+
+def in_model_order(given: Features, model: "Classifier", source: str) -> Features:
+    rows, headings = given.values, model.provenance.feature_names
+    if (columns := matching_columns(given.headings, headings, source)) is not None:
+        rows = view(rows, function=lambda block: block[:, columns])
+    if (count := rows.shape[1]) not in model.widths:
+        raise UserError(
+            f"{source} has {count} features in a row, but the model takes {model.widths[0]}"
         )
-    if (count := given.values.shape[1]) != width:
-        raise UserError(f"{source} has {count} features in a row, but the model takes {width}")
-    return given
+    return dataclasses.replace(given, values=rows)
 
 
-def streamed(path: Path, origin: Provenance, width: int) -> Iterator[Features]:
-    return (in_model_order(each, origin, width, str(path)) for each in feature_blocks(path, width))
+def streamed(path: Path, model: "Classifier") -> Iterator[Features]:
+    return (
+        in_model_order(each, model, str(path)) for each in feature_blocks(path, model.widths[0])
+    )
 
 
-def whole(path: Path, origin: Provenance, width: int) -> np.ndarray:
-    given = open_features(path, width)
+def whole(path: Path, model: "Classifier") -> np.ndarray:
+    given = open_features(path, model.widths[0])
     require_finite(given.values, str(path))
-    return view(in_model_order(given, origin, width, str(path)).values)
+    return view(in_model_order(given, model, str(path)).values)
 
 
 def embedded(places: Sequence[Path], origin: Provenance, embedder: Embedder) -> Features:

@@ -17,12 +17,15 @@ from common.inference.belief import Belief, Choices
 from common.inference.heads import Head
 from common.inference.lessons import Lessons
 from common.inference.manifest import ARRAYS, CLASSES, GENERATOR, PREDICTOR, Manifest
+from common.inference.names import Names
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
 
-IN_ARRAYS = ("names", "unseen", "width", "transform", "zero_shot", "lessons", "taught", "only")
-RECORDS = (Head, Lessons, Examples, Belief, Choices)
+IN_ARRAYS = (
+    "names", "unseen", "width", "transform", "zero_shot", "lessons", "taught", "only", "named"
+)  # fmt: skip
+RECORDS = (Head, Lessons, Examples, Belief, Choices, Names)
 
 
 def write(

@@ -17,8 +17,8 @@ from common.features.steps import Chain, Exp, LogSoftmax, RowMap, Select, Sum, l
 from common.inference import piles, temperatures
 from common.inference.belief import Belief
 from common.inference.heads import Head, corrected
-from common.inference.lessons import at_most
-from common.inference.likeness import likeness_to, onto_sphere
+from common.inference.lessons import Lessons, at_most, no_examples
+from common.inference.likeness import likeness_to
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 SHARPNESS, PENALTY = 0.8, 0.06
 # What is left of the prior of a class with one labelled row. It falls with the root of their count.
 PRIOR_LEFT = 0.3
+# The same for a classifier that has names, or no method. These were chosen on the training classes
+# of the three folders of photographs. The kernel narrows as classes gain rows.
+NAMED_SHARPNESS, NARROWEST, NAMED_PENALTY = 1.5, 3.0, 0.1
 # The strength of a class's examples while most unseen classes have none: that of the first, and
 # what each further one adds.
 FIRST_EXAMPLE, FURTHER_EXAMPLE = 0.1, 0.125
@@ -55,11 +58,13 @@ class _Draft:
     prior: Chain
     parts: tuple[Chain, ...] = ()
     temperature: float = 1
+    # The scores of each labelled row of its classes under kernel ridge, had it been left out.
+    left_out: np.ndarray | None = None
 
     @classmethod
     def untaught(cls, model: "Classifier", group: str, known: np.ndarray) -> Self:
         """`known` are all the rows at hand. A class that came with examples has no prior."""
-        draft, head = cls(model, group, onto_sphere(known), Chain()), model.zero_shot[group]
+        draft, head = cls(model, group, model.sphere_of(known), Chain()), model.priors[group]
         temperature = head.temperature or temperatures.cautious(model, known)
         column_of = {name: column for column, name in enumerate(head.classes)}
         columns = np.array([column_of.get(name, -1) for name in draft.names])
@@ -86,10 +91,20 @@ class _Draft:
 
     def head(self) -> Head:
         added = Chain(self.sphere, Sum(self.parts or (Chain(Select(0 * self.classes), times(0)),)))
-        return Head(self.names, self.prior, self.temperature, added)
+        takes_features = self.model.priors[self.group].takes_features
+        return Head(self.names, self.prior, self.temperature, added, takes_features)
+
+    def untaught_probabilities(self, features: np.ndarray) -> np.ndarray:
+        head = dataclasses.replace(self.head(), correction=None)
+        return head.scores(features, self.model.transform(features))
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         return self.head().scores(features, self.model.transform(features))
+
+
+def _rests_on_examples(model: "Classifier") -> bool:
+    """Whether the prior knows the classes with training rows no better than the others."""
+    return bool(model.named) or not model.has_method
 
 
 def _coverage(model: "Classifier") -> float:
@@ -99,7 +114,7 @@ def _coverage(model: "Classifier") -> float:
     in full only once half of the unseen classes have some, and a single one never does.
     """
     labels = model.lessons.examples.labels
-    waiting = np.flatnonzero(model.unseen & model.is_described)
+    waiting = np.flatnonzero((model.unseen | _rests_on_examples(model)) & model.is_described)
     share = np.isin(waiting, labels).mean() if len(waiting) else 1
     return min(2 * float(share), 1) * (len(labels) > 1)
 
@@ -125,16 +140,20 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     is_example = np.arange(len(labels)) >= len(labels) - len(given)
     counts, untaught = (
         np.bincount(labels, minlength=width),
-        draft.prior(model.transform(labelled.features)),
+        draft.untaught_probabilities(labelled.features),
     )
-    kernel = likeness_to(points, SHARPNESS)(points).astype(np.float64)
-    kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / counts[labels].min()
+    sharpness, penalty, left = SHARPNESS, PENALTY, PRIOR_LEFT / np.sqrt(counts.clip(1))
+    if _rests_on_examples(model):
+        sharpness = min(NAMED_SHARPNESS * np.median(counts[counts > 0]) ** 0.25, NARROWEST)
+        penalty, left = NAMED_PENALTY, PRIOR_LEFT
+    kernel = likeness_to(points, sharpness)(points).astype(np.float64)
+    kernel[np.diag_indices_from(kernel)] += penalty * counts[labels] / counts[labels].min()
     inverse = np.linalg.inv(kernel)
 
     # A row of no strength holds the prior in place where it lies.
     by_class = _strengths(np.bincount(given, minlength=width))
     strengths = np.clip(is_example * by_class[labels], coverage, 1)[:, None]
-    left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
+    left = np.where(counts > 0, left, 1)
 
     def ridge(share: float) -> _Ridge:
         scale = times(1 - share * coverage * (1 - left))
@@ -145,7 +164,7 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
 
     # Descriptions can be better than a few noisy examples. A belief weighs the two by itself.
     judged, best = is_example & (counts[labels] > 1), ridge(1)
-    if coverage and not model.lessons.belief:
+    if coverage and not (model.lessons.belief or _rests_on_examples(model)):
         rivals = [best, *map(ridge, LESSER_SHARES)]
         hits = np.array([(each.left_out.argmax(axis=1) == labels)[judged].sum() for each in rivals])
         best = rivals[hits.argmax()] if hits.max() > hits[0] + 1 else best
@@ -159,8 +178,10 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     right = (untaught.argmax(axis=1) == labels)[is_example & model.unseen[draft.classes][labels]]
     doubtful = np.mean(counts == 0) * (1 - (right.sum() / (len(right) + 1)) ** 2)
     temperature **= coverage * float(1 - doubtful) ** 2.5
-    draft = dataclasses.replace(draft, prior=best.prior, temperature=temperature)
-    return draft.adding(likeness_to(points, SHARPNESS), linear(best.weights))
+    draft = dataclasses.replace(
+        draft, prior=best.prior, temperature=temperature, left_out=best.left_out
+    )
+    return draft.adding(likeness_to(points, sharpness), linear(best.weights))
 
 
 def _taught_belief(model: "Classifier", belief: Belief) -> tuple[Belief, bool]:
@@ -256,14 +277,27 @@ def _with_examples_right(draft: _Draft) -> _Draft:
     return draft.adding(bumps, linear(weights))
 
 
+def left_out_guesses(model: "Classifier") -> np.ndarray:
+    """The class of each example by kernel ridge on all the others, for a model of no method."""
+    draft = _Draft.untaught(model, "all", model.lessons.examples.features)
+    scores = _with_ridge(draft, _coverage(model)).left_out
+    assert scores is not None
+    return scores.argmax(axis=1)
+
+
 def taught_heads(model: "Classifier") -> dict[str, Head]:
     """By group. None without examples or a pile."""
     lessons = model.lessons
+    if model.named:
+        # The names have not seen the training rows, and the belief knows nothing of names.
+        nothing = no_examples(model.width)
+        lessons = Lessons(nothing, lessons.labelled, piles=lessons.piles)
+        model = dataclasses.replace(model, lessons=lessons)
     if not (len(lessons.examples.labels) or lessons.piles):
         return {}
     samples = (at_most(pile, GRAPH_ROWS) for pile in lessons.piles.values())
     known, coverage = np.concatenate([lessons.labelled.features, *samples]), _coverage(model)
-    drafts = {group: _Draft.untaught(model, group, known) for group in model.zero_shot}
+    drafts = {group: _Draft.untaught(model, group, known) for group in model.priors}
     belief, took_pile, share = None, False, 0.0
     if lessons.belief:
         belief, took_pile = _taught_belief(model, lessons.belief)

@@ -1,5 +1,6 @@
 """How models do on rows that a user has checked, as text."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +9,8 @@ from tabulate import tabulate
 
 from common.evaluation.intervals import interval_of_share
 from common.evaluation.metrics import mean_class_accuracy
+from common.inference.classifier import Classifier
+from common.inference.teaching import left_out_guesses
 
 CONFUSIONS = 15
 
@@ -61,3 +64,44 @@ def sections(truth: np.ndarray, guesses: Mapping[str, np.ndarray]) -> Iterator[s
     if wrong := Counter(zip(truth[~first], guessed[~first], strict=True)):
         commonest = wrong.most_common(CONFUSIONS)
         yield _table(["class", "taken for", "times"], [[*pair, n] for pair, n in commonest])
+
+
+def _names_were_no_help(model: Classifier, by_names: np.ndarray, left_out: np.ndarray) -> bool:
+    """The arrays say which examples the names alone get right, and which the taught model does."""
+    from scipy.stats import binomtest
+
+    labels = model.lessons.examples.labels
+    if by_names.mean() > 0.5:
+        return False
+    if (judged := np.bincount(labels)[labels] > 1).any():
+        without = left_out_guesses(dataclasses.replace(model, named=None)) == labels
+        return left_out[judged].mean() <= without[judged].mean() + 0.01
+    luck = binomtest(int(by_names.sum()), len(labels), 1 / len(model.names), "greater").pvalue
+    return luck > 0.05
+
+
+def of_examples(model: Classifier) -> Iterator[str]:
+    """What its own examples say of a classifier that has no method."""
+    model, examples = dataclasses.replace(model, only=()), model.lessons.examples
+    if not len(labels := examples.labels):
+        return
+    right = left_out_guesses(model) == labels
+    yield f"Leave-one-out accuracy, with its 95% interval: {accuracy_text(right)}."
+    if alone := int((np.bincount(labels) == 1).sum()):
+        basis = "only its name can find it" if model.named else "it cannot be found"
+        yield (
+            f"That is too low, because {alone:,} of the classes have one example. "
+            f"With that left out, {basis}."
+        )
+    if model.named:
+        head = model.priors["all"]
+        best = np.array(head.classes, object)[head.step(examples.features).argmax(axis=1)]
+        by_names = best == np.array(model.names, object)[labels]
+        yield f"The names alone, on the same examples: {accuracy_text(by_names)}."
+        if _names_were_no_help(model, by_names, right):
+            yield "The names did not help, so give examples of every class."
+
+
+def of_held_out(model: Classifier, rows: np.ndarray, labels: np.ndarray) -> str:
+    right = model.predict(rows) == labels
+    return f"On the classes of unseen.txt, which it was not taught: {accuracy_text(right)}."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from common.inference.classifier import Classifier
-from common.reporting.checked import CONFUSIONS, accuracy_text
+from common.reporting.checked import CONFUSIONS, accuracy_text, of_examples
 from common.reporting.text import html_table, page, tag
 
 FOLDS = 5
@@ -34,6 +34,7 @@ def _on_examples(model: Classifier) -> Iterator[str]:
     truth, after = np.array(model.names, object)[examples.labels], _held_out_guesses(model)
     before = _guesses(dataclasses.replace(model, taught={}), examples.features)
     yield tag("h2", "Accuracy on the examples")
+    yield from (tag("p", line) for line in (() if model.has_method else of_examples(model)))
     yield html_table(
         ["", "accuracy (95% interval)"],
         [
@@ -57,12 +58,12 @@ def model_page(model: Classifier) -> str:
     counts = np.bincount(lessons.examples.labels, minlength=len(model.names))
     taught = f"It keeps {counts.sum():,} examples and {sum(map(len, lessons.piles.values())):,}"
     parts: list[str] = [tag("p", f"{taught} unlabelled rows.")]
-    if not len(lessons.digests):
+    if model.has_method and not len(lessons.digests):
         parts = [tag("p", "It was saved in an earlier format, without the rows that it learned.")]
     if counts.any():
         parts += _on_examples(model)
     sources = np.where(model.unseen, "its description", "training rows")
-    sources = np.where(model.is_described, sources, "examples alone")
+    sources = np.where(model.is_described & model.semantics.any(), sources, "examples alone")
     rows = [*zip(model.names, sources.tolist(), counts.tolist(), strict=True)]
     parts += [tag("h2", "Classes"), html_table(["class", "known from", "examples"], rows)]
     return page(f"A model of {len(model.names):,} classes", *parts)

@@ -31,8 +31,8 @@ from common.settings import DataSettings, Group, RunSettings, RuntimeSettings, s
 LIBRARIES = ("tensorflow", "keras", "numpy", "scipy", "scikit-learn")
 WIDE_FEATURE = 1000
 MAIN_FLAGS = (
-    "method", "dataset", "data_dir", "image_embedding", "preset", "seed", "epochs", "batch_size",
-    "learning_rate", "time_budget", "device", "output_dir", "retrain",
+    "method", "dataset", "classes", "data_dir", "image_embedding", "preset", "seed",
+    "epochs", "batch_size", "learning_rate", "time_budget", "device", "output_dir",
 )  # fmt: skip
 
 
@@ -44,7 +44,7 @@ class Output(Group):
     retrain: bool = setting(False, "train a finished run again, as after a change to the code")
 
 
-def _parse(
+def parse(
     method: str, arguments: list[str], usage: str, *others: type[Group]
 ) -> tuple[RunSettings, Output]:
     groups = [*others, *presets.groups_of(method), Output]
@@ -60,7 +60,7 @@ def _parse(
 def main(method: str, usage: str, arguments: list[str], *others: type[Group]) -> None:
     """Flags of the groups `others` are the caller's."""
     start = time.perf_counter()
-    settings, output = _parse(method, arguments, usage, *others)
+    settings, output = parse(method, arguments, usage, *others)
     path = Path(output.output_dir or Path("runs") / presets.folder_name(settings)).expanduser()
     folder = RunFolder(path)
     folder.require_same(settings)
@@ -216,10 +216,12 @@ def _train(
     warn_of_wide_features(settings, dataset)
     start = time.monotonic()
     device_name = device.start(settings.runtime)
-    from common.run import outputs
+    from common.run import naming, outputs
     from common.run.pipeline import Pipeline
 
     seconds = {"read": read_seconds, "import": time.monotonic() - start}
+    embedder = Embedder(start=partial(device.start, settings.runtime))
+    named = naming.named(dataset, settings.scoring, embedder)
     with folder.claim(settings, dataset.fingerprint, again, given):
         if folder.finished:
             return folder.results()
@@ -228,10 +230,11 @@ def _train(
         pipeline = Pipeline(
             settings, checkpoints or folder.checkpoints, device_name, logs, start - read_seconds
         )
-        result = pipeline.run(dataset)
+        result = pipeline.run(dataset, named)
 
         start, origin = time.monotonic(), dataset.source
         encoders = {"images": origin.image_encoder, "text": origin.text_encoder}
+        encoders["names"] = named.encoder if named else None
         official = published.is_official(settings.data, dataset.counts())
         results: Results = {
             "method": settings.method,
@@ -242,7 +245,7 @@ def _train(
                 "fingerprint": dataset.fingerprint,
                 "official": official,
                 **dataset.counts(),
-                "reads": origin.reads,
+                "reads": origin.reads + ["names"] * bool(named),
                 "encoders": {kind: record for kind, record in encoders.items() if record},
             },
             "device": device_name,

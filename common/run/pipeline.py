@@ -40,6 +40,7 @@ from common.run import adapting
 from common.run.best_test_epoch import best_test_epoch
 from common.run.contenders import BestMethod, OneMethod
 from common.run.folder import Checkpoints
+from common.run.naming import UNVALIDATED_WEIGHT, Named
 from common.run.stages import Stages, both_semantics, transformed_sample
 from common.settings import RunSettings, ScoringSettings
 from common.training.checkpoints import Trained
@@ -82,11 +83,12 @@ class Pipeline:
         self._asked, self._device, self._started = settings, device, started or time.monotonic()
         self._stages = Stages(settings, checkpoints, logs)
 
-    def run(self, dataset: Dataset) -> Result:
+    def run(self, dataset: Dataset, named: Named | None = None) -> Result:
+        """With `named`, the method's scores are joined with those of the classes' names."""
         with device.working_on(self._device):
-            return self._run(dataset)
+            return self._run(dataset, named)
 
-    def _run(self, dataset: Dataset) -> Result:
+    def _run(self, dataset: Dataset, named: Named | None) -> Result:
         stages, train, source = self._stages, dataset.train, dataset.source
         settings = self._asked
         if source.text_columns:
@@ -100,7 +102,7 @@ class Pipeline:
         tests_seen = bool(len(dataset.test_seen.labels)) or source.withheld_seen_test
         validated = Validated(model.settings)
         if settings.protocol.validate:
-            validated = self._validate(model, train, dataset.class_names, tests_seen)
+            validated = self._validate(model, train, dataset.class_names, tests_seen, named)
 
         model.settings = validated.settings
         final = model.final(train)
@@ -111,7 +113,9 @@ class Pipeline:
             scoring = dataclasses.replace(settings.scoring, samples_per_class=count)
             settings = dataclasses.replace(settings, scoring=scoring)
         scoring = settings.scoring
-        is_taught = bool(settings.runtime.export or scoring.shots or scoring.transductive)
+        weight = UNVALIDATED_WEIGHT if scoring.names_weight is None else scoring.names_weight
+        named = named if weight else None
+        is_taught = bool(settings.runtime.export or scoring.shots or scoring.transductive or named)
         with stages.timed("classify"):
             over_all = tests_seen or is_taught or is_small(len(train.seen), len(train.labels))
             classifier = self._classify(trained, train, dataset.class_names, scoring, over_all)
@@ -120,17 +124,21 @@ class Pipeline:
             with stages.timed("adaptation"):
                 lessons = adapting.lessons_of(trained, train, settings, validated.teaching)
                 classifier = dataclasses.replace(classifier, lessons=lessons)
+        scored, offset = dataset, scoring.seen_offset
+        if named:
+            with stages.timed("adaptation"):
+                classifier = named.joined(classifier, named.dataset.train, weight)
+            scored, offset = named.dataset, 0.0
 
         # Nothing above has been given a test row.
         with stages.timed("classify"):
-            offset = scoring.seen_offset or 0
-            outcome = judge(classifier.scores, dataset, offset, classifier.temperatures)
+            outcome = judge(classifier.scores, scored, offset or 0, classifier.temperatures)
             samples = sample_points(trained, dataset) if scoring.means_are_features else []
         with stages.timed("adaptation"):
-            adapted, guesses = adapting.score(classifier, dataset, settings)
+            adapted, guesses = adapting.score(classifier, scored, settings)
 
         report: Report = {
-            **outcome.sections(scoring.seen_offset),  # type: ignore[typeddict-item]
+            **outcome.sections(offset),  # type: ignore[typeddict-item]
             **adapted,
             "training": _training(trained),
             **validated.report,
@@ -153,7 +161,12 @@ class Pipeline:
         return {name: value for name, value in settings.values().items() if value != asked[name]}
 
     def _validate(
-        self, model: OneMethod, train: TrainingSet, class_names: tuple[str, ...], tests_seen: bool
+        self,
+        model: OneMethod,
+        train: TrainingSet,
+        class_names: tuple[str, ...],
+        tests_seen: bool,
+        named: Named | None,
     ) -> Validated:
         """Choose the training length, then the sample count, then the calibration."""
         stages, protocol = self._stages, self._asked.protocol
@@ -196,14 +209,18 @@ class Pipeline:
             scorers = [(each.scores, fold) for each, fold in zip(classifiers, folds, strict=True)]
             temperatures = fit_temperatures(scorers, offset or 0)
         scoring = dataclasses.replace(scoring, samples_per_class=count, seen_offset=offset)
+        calibrated = [
+            with_seen_lowered(each, offset).at_temperatures(temperatures) for each in classifiers
+        ]
+        if named:
+            with stages.timed("validation_classify"):
+                weight, joined = named.validate(calibrated, protocol, scoring.names_weight)
+            scoring = dataclasses.replace(scoring, names_weight=weight)
+            outcomes, offset = (joined, 0.0) if weight else (outcomes, offset)
         settings = dataclasses.replace(settings, scoring=scoring)
         note(f"Validation chose: {as_shown(self._choices(settings)) or 'the given settings'}")
 
         with stages.timed("adaptation"):
-            calibrated = [
-                with_seen_lowered(each, offset).at_temperatures(temperatures)
-                for each in classifiers
-            ]
             teaching = adapting.choose_teaching(models, calibrated, folds, settings)
 
         report: Validation = {

@@ -1,0 +1,106 @@
+"""What the classes' names say of a photograph, alone or joined with a method's scores."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.data.class_names import readable, says_nothing
+from common.data.dataset import EncoderRecord
+from common.embedding.embedder import Embedder, locate
+from common.embedding.vision_language import logit_line
+from common.errors import UserError, note
+from common.features.steps import Affine, Chain, Select, Sum, times
+from common.inference.heads import Head
+from common.settings import PROMPT
+
+# SigLIP learned from captions. The start of an article describes a bird far worse than its name.
+CAPTION_WORDS = 40
+# What a photograph that is of no listed class might show instead.
+ANYTHING_ELSE = (
+    "an animal", "a plant", "a person", "food", "a drink", "a vehicle", "a building", "a room",
+    "furniture", "clothing", "a tool", "a machine", "an electronic device", "a toy", "a container",
+    "a landscape", "a street", "the sky", "water", "a texture", "text", "a drawing", "a screenshot",
+    "a blank image", "noise", "an object", "sports equipment", "a musical instrument", "jewellery",
+    "an insect", "a fish", "a household item",
+)  # fmt: skip
+
+
+def prompted(prompt: str, name: str, description: str = "") -> str:
+    if "{}" not in prompt:
+        raise UserError(f"the prompt {prompt!r} needs a {{}} where each class's name goes")
+    return f"{prompt.replace('{}', readable(name))} {description}".strip()
+
+
+def _is_article(description: str) -> bool:
+    return len(description.split()) > CAPTION_WORDS
+
+
+def _texts(prompt: str, name: str, descriptions: Sequence[str]) -> list[str]:
+    """Those whose vectors are averaged for one class."""
+    if descriptions and says_nothing(name):
+        return list(descriptions)
+    captions = [each for each in descriptions if not _is_article(each)]
+    return [prompted(prompt, name, each) for each in ("", *captions)]
+
+
+@dataclass(frozen=True)
+class Names:
+    """A text's vector for each class. A row's last columns are the photograph's, in their space."""
+
+    classes: tuple[str, ...]
+    vectors: np.ndarray
+    # Those of ANYTHING_ELSE.
+    background: np.ndarray
+    # A logit is scale * cosine + bias.
+    scale: float
+    bias: float
+    # From 0 to 1, beside a method's calibrated scores.
+    weight: float = 1.0
+
+    @classmethod
+    def of(
+        cls,
+        described: Mapping[str, Sequence[str]],
+        encoder: str | EncoderRecord,
+        prompt: str,
+        embedder: Embedder,
+    ) -> tuple["Names", EncoderRecord]:
+        """`described` has each class's descriptions, which may be none."""
+        texts = [_texts(prompt, name, its) for name, its in described.items()]
+        if any(any(map(_is_article, its)) and not says_nothing(n) for n, its in described.items()):
+            note(f"Descriptions of over {CAPTION_WORDS} words are passed over: names match better")
+        texts += [[prompted(PROMPT, each)] for each in ANYTHING_ELSE]
+        line = logit_line(locate(encoder))
+        vectors, record = dataclasses.replace(embedder, text_encoder=encoder).texts(texts)
+        return cls(
+            tuple(described), vectors[: len(described)], vectors[len(described) :], *line
+        ), record
+
+    def __add__(self, more: "Names") -> "Names":
+        vectors = np.concatenate([self.vectors, more.vectors])
+        return dataclasses.replace(self, classes=self.classes + more.classes, vectors=vectors)
+
+    @property
+    def width(self) -> int:
+        return self.vectors.shape[1]
+
+    def logits(self, width: int, classes: Sequence[str]) -> Chain:
+        """From rows of `width`."""
+        row_of = {name: row for row, name in enumerate(self.classes)}
+        return self.logits_of(width, self.vectors[[row_of[name] for name in classes]])
+
+    def logits_of(self, width: int, vectors: np.ndarray) -> Chain:
+        weights = np.multiply(np.float32(self.scale), vectors.T, order="C")
+        last_columns = Select(np.arange(width - self.width, width))
+        return Chain(last_columns, Affine(weights, np.full(len(vectors), self.bias, np.float32)))
+
+    def alone(self, width: int) -> Head:
+        return Head(self.classes, self.logits(width, self.classes), 1.0, takes_features=True)
+
+    def joined(self, head: Head, transform: Chain, width: int) -> Head:
+        """`head` is a method's, and `transform` takes a whole row of `width`."""
+        own = Chain(transform, head.step, times((1 - self.weight) / (head.temperature or 1)))
+        both = Sum((own, Chain(self.logits(width, head.classes), times(self.weight))))
+        return Head(head.classes, Chain(both), 1.0, takes_features=True)

@@ -1,0 +1,114 @@
+"""zsl train for what is no zero-shot problem: a classifier of names, of examples or of both."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from common import device, presets
+from common.data import arrays, catalog
+from common.data.class_lists import read_names
+from common.data.class_names import ClassIndex, normalise
+from common.data.class_vectors import read_attributes
+from common.data.descriptions import read_descriptions
+from common.data.own import Labelled, list_examples
+from common.embedding.embedder import Embedder
+from common.errors import UserError
+from common.inference import no_method
+from common.inference.classifier import Classifier
+from common.inference.labelled_rows import read_examples
+from common.inference.manifest import CLASSES, Manifest, require_replaceable
+from common.inference.provenance import NO_METHOD
+from common.reporting.checked import of_examples, of_held_out
+from common.settings import RunSettings
+
+
+def has_saved(folder: Path) -> bool:
+    return (folder / CLASSES).exists() and Manifest.read(folder).provenance.method == NO_METHOD
+
+
+def default_folder(settings: RunSettings, classes: Sequence[str]) -> Path:
+    source = catalog.display_name(settings.data) if catalog.is_folder(settings.data) else "names"
+    digest = hashlib.sha256("\n".join([presets.digest(settings), *classes]).encode()).hexdigest()
+    return Path("runs") / f"{source}-{digest[:10]}"
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """In the first spelling of each."""
+    return [*{normalise(name): name for name in reversed(names)}.values()][::-1]
+
+
+def _of_names(
+    described: dict[str, list[str]], settings: RunSettings, embedder: Embedder
+) -> Classifier:
+    encoder, prompt = settings.scoring.names_encoder, settings.scoring.prompt
+    second = settings.data.image_encoder
+    return Classifier(**no_method.named(described, encoder, prompt, second, embedder))
+
+
+def _untaught(
+    folder: Path, listed: Labelled, more: Sequence[str], settings: RunSettings, embedder: Embedder
+) -> Classifier:
+    words, table = folder / "descriptions.csv", folder / "attributes.csv"
+    descriptions = read_descriptions(words) if words.exists() else {}
+    more = [*more, *descriptions, *(read_attributes(table).class_names if table.exists() else ())]
+    labelled = ClassIndex(names := _distinct(listed.names), str(listed.place))
+    names += (others := _distinct([name for name in more if labelled.find(name) is None]))
+    if listed.features:
+        if others:
+            raise UserError(
+                f"{folder}: class {others[0]!r} has no examples. To find it among features takes "
+                "attributes or descriptions, and 4 classes that have examples or --novalidate"
+            )
+        width, headings = listed.features.values.shape[1], listed.features.headings
+        return Classifier(**no_method.blank(names, width, feature_names=headings))
+    index = ClassIndex(names, str(folder))
+    by_position = {index.find(name): texts for name, texts in descriptions.items()}
+    described = {name: by_position.get(position, []) for position, name in enumerate(names)}
+    return _of_names(described, settings, embedder).before_photographs(embedder)
+
+
+def _from_folder(
+    folder: Path, classes: Sequence[str], settings: RunSettings, embedder: Embedder
+) -> tuple[Classifier, list[str]]:
+    """The classes of unseen.txt are not taught. With what to say of it."""
+    unseen = read_names(path) if (path := folder / "unseen.txt").exists() else []
+    model = _untaught(folder, list_examples(folder), [*classes, *unseen], settings, embedder)
+    rows, labels = read_examples(folder, None, model, embedder)
+    index = ClassIndex(model.names, str(folder))
+    untaught = set(map(index.find, unseen))
+    held_out = np.array([index.find(str(label)) in untaught for label in labels])
+    if held_out.any() and not model.named:
+        raise UserError(
+            f"{folder}: to score the classes of unseen.txt among features takes attributes or "
+            "descriptions, and 4 other classes or --novalidate"
+        )
+    names, rows = np.array(labels, object), np.asarray(rows)
+    model = model.with_examples(rows[~held_out], names[~held_out])
+    lines = list(of_examples(model))
+    if held_out.any() and settings.data.test:
+        lines.append(of_held_out(model, rows[held_out], names[held_out]))
+    return model, lines
+
+
+def train(settings: RunSettings, classes: Sequence[str], output: Path) -> None:
+    """`classes` are more names, beside those of the dataset's folder if there is one."""
+    require_replaceable(output, NO_METHOD)
+    start = partial(device.start, settings.runtime)
+    embedder = Embedder(skip_unreadable=settings.data.skip_unreadable, start=start)
+    if catalog.is_folder(settings.data):
+        model, lines = _from_folder(
+            Path(catalog.locate(settings.data) or ""), classes, settings, embedder
+        )
+    else:
+        model = _of_names(arrays.as_named(classes)[0], settings, embedder)
+        lines = ["It has had no examples, so its accuracy is not known: see zsl evaluate."]
+    start()
+    model.save(output)
+    examples = len(model.lessons.examples.labels)
+    print(
+        f"A classifier of {len(model.names):,} classes and {examples:,} examples.", *lines, sep="\n"
+    )
+    print(f"\nModel: {output}")
