@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import results
 from common import presets, run
 from common.command_line import HELP_FLAGS, build, parse_flags
 from common.errors import UserError
@@ -42,6 +43,15 @@ def test_the_keras_page_runs_as_written(tmp_path, monkeypatch):
     assert variables["unseen_rows"].shape == (3, 20)
     assert len(variables["history"].history["val_visual_alignment"]) == 2
     assert RunFolder(tmp_path / "runs" / "ridge").results()["zsl"]["top1"] > 50
+
+
+@pytest.mark.quick
+def test_the_page_of_results_shows_what_its_csv_holds():
+    page = (results.DOCS / "results.md").read_text("utf-8")
+    scores = results.read_scores(results.DOCS / "results.csv")
+    assert results.filled(page, scores) == page
+    scores[results.Cell("CUB SCS", "eszsl", "paper")]["T"] = 99.9
+    assert "| **99.9** |" in results.filled(page, scores)
 
 
 @pytest.mark.quick

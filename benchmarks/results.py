@@ -1,0 +1,176 @@
+"""Fill docs/results.csv, and the two tables that docs/results.md makes of it.
+
+python -m benchmarks.results --data_dir=DATA [--again] [--workers=2]
+Only the rows that the file lacks are run, unless --again is given.
+"""
+
+import re
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from common import methods, presets
+from common.command_line import parse_command, run_command
+from common.errors import UserError
+from common.experiments import sweeps
+from common.experiments.grid import Point, SweepSettings
+from common.files import read_csv, write_csv, write_text
+from common.reporting.summary import metrics_of
+from common.run.folder import RunFolder
+from common.settings import Group, setting
+
+DOCS = Path(__file__).parents[1] / "docs"
+DATA = {
+    "CUB resnet_logits": "--dataset=CUB --image_embedding=resnet_logits",
+    "CUB vgg_fc7": "--dataset=CUB --image_embedding=vgg_fc7",
+    "AWA1 rgsift": "--dataset=AWA1 --image_embedding=rgsift",
+    "CUB SCS": "--dataset=CUB --split=SCS",
+    "CUB SCE": "--dataset=CUB --split=SCE",
+}
+GANS = ("afrnet", "baae", "fclswgan")
+# By method and preset, in the table's order.
+LABELS = {
+    ("auto", "tuned"): "`auto`",
+    **{(name, "tuned"): f"{methods.describe(name).title}, tuned" for name in (*GANS, "gaussian")},
+    **{(name, "paper"): f"{methods.describe(name).title}, paper" for name in GANS},
+    ("gaussian", "paper"): "Gaussian, default",
+    **{
+        (name, "paper"): methods.describe(name).title
+        for name in ("svr_nn", *methods.RIVALS)
+        if name not in GANS
+    },
+}
+AUTO_SEEDS = "012"
+METRICS = (
+    *("T", "top5", "u", "s", "H", "calibrated_u", "calibrated_s", "calibrated_H", "AUSUC"),
+    *("calibration_error", "validation_T"),
+)
+
+
+class Cell(NamedTuple):
+    data: str
+    method: str
+    preset: str
+    seed: str = "0"
+
+
+Scores = dict[Cell, dict[str, float]]
+CELLS = [
+    Cell(data, method, preset, seed)
+    for data in DATA
+    for method, preset in LABELS
+    for seed in (AUTO_SEEDS if method == "auto" else "0")
+]
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings(Group):
+    """Benchmark"""
+
+    data_dir: str = setting("data", "holds the five sets of features")
+    output_dir: str = setting("runs/results", "gets a folder for each run; finished ones are kept")
+    workers: int = setting(1, "runs at a time", at_least=1)
+    again: bool = setting(False, "also run the rows that results.csv already has")
+
+
+def read_scores(path: Path) -> Scores:
+    header, *rows = read_csv(path)
+    return {
+        Cell(*row[:4]): {
+            name: float(text) for name, text in zip(header[4:], row[4:], strict=True) if text
+        }
+        for row in rows
+    }
+
+
+def write_scores(path: Path, scores: Scores) -> None:
+    rows = [
+        [*cell, *(f"{scores[cell][name]:.1f}" if name in scores[cell] else "" for name in METRICS)]
+        for cell in CELLS
+        if cell in scores
+    ]
+    write_csv(path, [[*Cell._fields, *METRICS], *rows])
+
+
+def measure(cells: list[Cell], settings: BenchmarkSettings) -> Scores:
+    """The scores of those that finish."""
+    points, output_dir = {}, Path(settings.output_dir)
+    for cell in cells:
+        flags = (*DATA[cell.data].split(), f"--preset={cell.preset}", f"--seed={cell.seed}")
+        run = presets.resolve(
+            cell.method, [*flags, f"--data_dir={settings.data_dir}", "--noexport"]
+        )
+        points[cell] = Point(run, (f"--method={cell.method}", *flags))
+    sweep = SweepSettings(workers=settings.workers, keep_best=False)
+    gaps = sweeps.run_points(sweep, list(points.values()), output_dir)
+    scores = {}
+    for cell, point in points.items():
+        if point.folder_name not in gaps:
+            results = RunFolder(output_dir / point.folder_name).results()
+            validation = metrics_of(results["validation"])
+            scores[cell] = metrics_of(results) | {"validation_T": validation["T"]}
+    return scores
+
+
+def _table(rows: Mapping[str, Iterable[str]]) -> str:
+    titles = (re.sub(r" ([a-z]\w+)", r" `\1`", data) for data in DATA)
+    lines = [f"| {' | '.join([label, *cells])} |" for label, cells in {"": titles, **rows}.items()]
+    return "\n".join([lines[0], "|---" * (1 + len(DATA)) + "|", *lines[1:]]) + "\n"
+
+
+def tables(scores: Scores) -> dict[str, str]:
+    """By the heading that each stands under."""
+
+    def shown(cell: Cell) -> list[str]:
+        return [name for name in ("T", "calibrated_H") if name in scores.get(cell, ())]
+
+    def marked(cell: Cell, name: str) -> str:
+        best = max(scores.get(Cell(cell.data, *row), {}).get(name, 0) for row in LABELS)
+        return f"**{best}**" if scores[cell][name] == best else str(scores[cell][name])
+
+    def of_seeds(data: str, name: str) -> list[float]:
+        return [scores[Cell(data, "auto", "tuned", seed)][name] for seed in AUTO_SEEDS]
+
+    def means(data: str) -> str:
+        names = shown(Cell(data, "auto", "tuned"))
+        return " / ".join(f"{statistics.mean(of_seeds(data, name)):.1f}" for name in names)
+
+    every_method = {
+        label: [
+            " / ".join(marked(cell, name) for name in shown(cell)) or "not run"
+            for cell in (Cell(data, *row) for data in DATA)
+        ]
+        for row, label in LABELS.items()
+    }
+    ranges = (f"{min(of_seeds(data, 'T'))}\N{EN DASH}{max(of_seeds(data, 'T'))}" for data in DATA)
+    return {
+        "## Scores": _table(every_method),
+        "## `auto` over three seeds": _table(
+            {"Mean of seeds 0, 1 and 2": map(means, DATA), "Range of T": ranges}
+        ),
+    }
+
+
+def filled(page: str, scores: Scores) -> str:
+    """With the first table under each heading replaced."""
+    for heading, table in tables(scores).items():
+        before, rest = page.split(f"\n{heading}\n")
+        page = f"{before}\n{heading}\n" + re.sub(r"(^\|.*\n)+", table, rest, count=1, flags=re.M)
+    return page
+
+
+def main(arguments: list[str]) -> None:
+    settings = parse_command(__doc__, BenchmarkSettings, arguments)
+    table, page = DOCS / "results.csv", DOCS / "results.md"
+    scores = read_scores(table)
+    scores |= measure([cell for cell in CELLS if settings.again or cell not in scores], settings)
+    write_scores(table, scores)
+    write_text(page, filled(page.read_text(encoding="utf-8"), read_scores(table)))
+    if missing := [cell for cell in CELLS if cell not in scores]:
+        raise UserError(f"{len(missing)} runs have no result, such as {' '.join(missing[0])}")
+
+
+if __name__ == "__main__":
+    run_command(main)
