@@ -20,8 +20,7 @@ LOGIT = 0.30121
 
 
 @pytest.fixture
-def model(tmp_path, monkeypatch):
-    monkeypatch.setenv(hub.PRECISION, "float32")
+def model(tmp_path):
     return tiny_siglip.write_random(tmp_path / "siglip")
 
 

@@ -6,7 +6,7 @@ import importlib.metadata
 import operator
 import os
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,18 +44,11 @@ class Located:
 
     @property
     def precision(self) -> str:
-        """SigLIP runs in bfloat16 where the processor has such instructions."""
-        asked = os.environ.get(PRECISION) or ("bfloat16" if _has_bfloat16() else "float32")
+        """Only SigLIP can run in bfloat16."""
+        asked = os.environ.get(PRECISION) or "float32"
         if asked not in ("float32", "bfloat16"):
             raise UserError(f"{PRECISION} must be float32 or bfloat16, not {asked!r}")
         return asked if self.is_siglip else "float32"
-
-
-@cache
-def _has_bfloat16() -> bool:
-    """Only Linux is asked."""
-    processor = Path("/proc/cpuinfo")
-    return processor.exists() and "avx512_bf16" in processor.read_text().split()
 
 
 def locate(name: str, revision: str | None = None) -> Located:

@@ -61,7 +61,7 @@ def _shares(products: tf.Tensor, size: int) -> tf.Tensor:
 def _attended(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     _, heads, _, size = keys.shape
     shares = _shares(tf.matmul(queries, keys, transpose_b=True), size)
-    return tf.reshape(tf.transpose(shares @ values, (0, 2, 1, 3)), (-1, heads * size))
+    return tf.reshape(tf.transpose(tf.matmul(shares, values), (0, 2, 1, 3)), (-1, heads * size))
 
 
 class _Tower(keras.Model):
