@@ -82,6 +82,9 @@ def test_from_a_list_of_names_to_a_taught_model(tmp_path, flags, capsys):
 
     zsl.dispatch(["evaluate", f"--run_dir={model}", f"--examples={pile}"])
     assert "6 of 6" in capsys.readouterr().out
+    (tmp_path / "checked.csv").write_text("file,class\npile/red/0.png,red\npile/red/1.png,blue\n")
+    zsl.dispatch(["evaluate", f"--run_dir={model}", f"--examples={tmp_path}/checked.csv"])
+    assert "1 of 2" in capsys.readouterr().out
     zsl.dispatch(["report", f"--run_dir={taught}"])
     assert "Leave-one-out accuracy" in (taught / "report.html").read_text()
 

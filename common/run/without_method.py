@@ -26,7 +26,8 @@ from common.settings import RunSettings
 
 
 def has_saved(folder: Path) -> bool:
-    return (folder / CLASSES).exists() and Manifest.read(folder).provenance.method == NO_METHOD
+    is_model = (folder / CLASSES).exists() and not (folder / "run.json").exists()
+    return is_model and Manifest.read(folder).provenance.method == NO_METHOD
 
 
 def default_folder(settings: RunSettings, classes: Sequence[str]) -> Path:
