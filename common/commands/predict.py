@@ -198,10 +198,8 @@ def main(arguments: list[str]) -> None:
     if settings.explain or settings.device == "gpu":
         start()
     model = (_open if settings.run_dir else _of_names)(settings, embedder)
-    model, output = (
-        model.among(listed(settings.only)) if settings.only else model,
-        _path(settings.output),
-    )
+    model = model.among(listed(settings.only)) if settings.only else model
+    output = _path(settings.output)
     familiarity = model.familiarity(settings.among) if settings.reject else None
     wanted, origin = settings.probabilities or settings.min_probability, model.provenance
     temperature = model.temperature(settings.among) if wanted else None

@@ -31,14 +31,15 @@ class Familiarity:
         classes, labelled = model.head(among).classes, model.lessons.labelled
         own = labelled.take(np.isin(np.array(model.names, object)[labelled.labels], classes))
         own, shown = own.through(np.asarray), len(np.unique(own.labels))
-        named = [name for name in classes if model.named and name in model.named.classes]
+        with_names = set(model.named.classes if model.named else ())
+        named = [name for name in classes if name in with_names]
         self._logits = model.named.logits(model.width, named) if model.named and named else None
         self._points: np.ndarray | None = None
-        self.basis = f"going by {len(own.labels):,} labelled examples"
         is_half_shown = 2 * shown >= len(classes) and len(own.labels) > 2
 
         if self._logits and not is_half_shown:
             if shown >= TYPICAL_CLASSES:
+                self.basis = f"going by {len(own.labels):,} labelled examples"
                 self._calibrate(self._scores(own.features))
             else:
                 self.basis = "going by the names alone: examples would tell more"
@@ -68,7 +69,8 @@ class Familiarity:
     def _calibrate(self, scores: np.ndarray, weights: np.ndarray | None = None) -> None:
         """`scores` are those of genuine rows, none of which was compared with itself."""
         weights = np.ones(len(scores)) if weights is None else weights
-        order = np.argsort(scores)[weights[np.argsort(scores)] > 0]
+        order = np.argsort(scores)
+        order = order[weights[order] > 0]
         self._genuine, weights = scores[order].astype(np.float64), weights[order]
         self._shares = np.cumsum(weights) / (weights.sum() + 1)
 

@@ -55,7 +55,7 @@ def named(
     names, record = Names.of(described, encoder, prompt, embedder)
     fields = blank(
         names.classes,
-        names.vectors.shape[1],
+        names.width,
         names_encoder=record,
         prompt=prompt,
         second_encoder=absolute_if_folder(second_encoder),

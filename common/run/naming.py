@@ -111,12 +111,9 @@ def named(dataset: Dataset, scoring: ScoringSettings, embedder: Embedder) -> Nam
     if any(map(says_nothing, dataset.class_names)):
         note("The names' own scores are not used, because some classes go by a number")
         return None
-    encoder, described = (
-        scoring.names_encoder,
-        dict.fromkeys(dataset.class_names, ()),
-    )
+    described = dict.fromkeys(dataset.class_names, ())
     try:
-        names, record = Names.of(described, encoder, scoring.prompt, embedder)
+        names, record = Names.of(described, scoring.names_encoder, scoring.prompt, embedder)
     except DataUnavailable as error:
         if scoring.names_weight:
             raise
