@@ -21,7 +21,7 @@ from common.command_line import parse_command, require_flags, run_command
 from common.data.photographs import photographs_at
 from common.data.rows import blocks
 from common.embedding import hub
-from common.embedding.embedder import in_threads
+from common.embedding.embedder import MULTILINGUAL, in_threads
 from common.embedding.image_model import BATCH, ImageModel
 from common.embedding.siglip import TextTower
 from common.embedding.text_model import TextModel
@@ -36,7 +36,12 @@ from common.settings import (
 
 RESNET = "hf://timm/resnet50.a1_in1k"
 SIGLIPS = (NAMES_ENCODER, "hf://google/siglip-base-patch16-224")
-TEXTS = ("black footed albatross", "A small brown bird, with a Héron's long neck.", "kiwi")
+SENTENCE_ENCODERS = (
+    TEXT_ENCODER,
+    MULTILINGUAL,
+    E5 := "hf://intfloat/e5-small-v2",
+)
+TEXTS = ("black footed albatross", "A small brown bird, with a Héron's long neck.", "kiwi", "麻雀")
 Encode = Callable[[Sequence[Path]], np.ndarray]
 
 
@@ -61,13 +66,17 @@ def ours(name: str) -> Encode:
 
 
 def publishers(name: str) -> Encode:
+    """Their own code, told to crop nothing."""
     repository = name.removeprefix(hub.HUB)
     if name == RESNET:
         model = timm.create_model(f"hf_hub:{repository}", pretrained=True, num_classes=0).eval()
-        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        whole = {"crop_pct": 1.0, "crop_mode": "squash"}
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | whole)
     else:
         model = transformers.AutoModel.from_pretrained(repository).eval()
-        prepare = transformers.AutoImageProcessor.from_pretrained(repository)
+        prepare = transformers.AutoImageProcessor.from_pretrained(
+            repository, do_center_crop=False, size={"height": 224, "width": 224}
+        )
 
     @torch.inference_mode()
     def vectors(paths: Sequence[Path]) -> np.ndarray:
@@ -86,7 +95,7 @@ def publishers(name: str) -> Encode:
 def publishers_texts(name: str) -> np.ndarray:
     repository = name.removeprefix(hub.HUB)
     if name not in SIGLIPS:
-        return SentenceTransformer(repository).encode(list(TEXTS))
+        return SentenceTransformer(repository).encode([*TEXTS], prompt="query: " * (name == E5))
     tokens = transformers.AutoTokenizer.from_pretrained(repository)(
         [text.lower() for text in TEXTS], padding="max_length", max_length=64, return_tensors="pt"
     )
@@ -106,7 +115,7 @@ def main(arguments: list[str]) -> int:
     paths = paths[:: max(len(paths) // settings.count, 1)][: settings.count]
     device.start(RuntimeSettings(device="cpu"))
     cosines = {}
-    for name in (TEXT_ENCODER, *SIGLIPS):
+    for name in (*SENTENCE_ENCODERS, *SIGLIPS):
         vectors = (TextTower if name in SIGLIPS else TextModel)(hub.locate(name)).vectors(TEXTS)
         cosines[f"{name}, texts"] = least_cosine(vectors, publishers_texts(name))
 

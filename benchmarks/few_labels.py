@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from common.data.class_lists import read_names
 from common.data.dataset import Examples
-from common.data.photographs import class_folders
+from common.data.layouts import filed_photographs
 from common.evaluation.metrics import mean_class_accuracy
 from common.inference.classifier import Classifier
 
@@ -36,7 +36,7 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
-        files, names = class_folders(path / "images")
+        _, files, names, _ = filed_photographs(path)
         model = Classifier.from_names(sorted(set(names))).before_photographs()
         return cls(path, model, Examples(model.features_of(files), np.array(names)))
 

@@ -221,6 +221,8 @@ def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:
     """Run `command` on the process's arguments. Expected failures end with one line."""
     # A shell starts a background job with SIGINT ignored, and Python would leave it so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # So that `kill`, as Ctrl-C does, lets unfinished files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names may have letters that the locale lacks, and results are often saved to a file.
         sys.stdout.reconfigure(encoding="utf-8")

@@ -78,11 +78,17 @@ def replica_devices(runtime: RuntimeSettings) -> list[str]:
 
 
 @contextlib.contextmanager
-def working_on(device: str | None = None) -> Iterator[None]:
-    """Keras's defaults in place of the caller's, and one line if the device's memory runs out."""
+def working_on(device: str | None = None, tf32: bool | None = None) -> Iterator[None]:
+    """Keras's defaults in place of the caller's, and one line if the device's memory runs out.
+
+    `tf32`, if it is given, also holds until the end of the block.
+    """
     tf = import_tensorflow()
     from keras import config
 
+    allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
+    callers_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    allow_tf32(callers_tf32 if tf32 is None else tf32)
     policy, floatx, layout = config.dtype_policy(), config.floatx(), config.image_data_format()
     config.set_dtype_policy("float32")
     config.set_floatx("float32")
@@ -96,6 +102,7 @@ def working_on(device: str | None = None) -> Iterator[None]:
             "--critic_hidden_size or --samples_per_class, or use --device=cpu"
         ) from error
     finally:
+        allow_tf32(callers_tf32)
         config.set_dtype_policy(policy)
         config.set_floatx(floatx)
         config.set_image_data_format(layout)

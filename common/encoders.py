@@ -11,13 +11,21 @@ from sklearn.utils import Tags
 
 from common.embedding.embedder import Embedder
 from common.errors import UserError
-from common.settings import IMAGE_ENCODER, TEXT_ENCODER
+from common.settings import IMAGE_ENCODER, RECIPE, TEXT_ENCODER
 
 
 class _Pretrained(TransformerMixin, BaseEstimator):
     def fit(self, X: object = None, y: object = None) -> Self:
         """There is nothing to learn."""
         return self
+
+    def _width(self) -> int:
+        raise NotImplementedError
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Such as imageencoder0, imageencoder1 and so on."""
+        stem = type(self).__name__.lower()
+        return np.array([f"{stem}{column}" for column in range(self._width())], object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -37,24 +45,33 @@ class _Pretrained(TransformerMixin, BaseEstimator):
 
 
 class ImageEncoder(_Pretrained):
-    """From the paths of photographs to features. `encoder` is as for --image_encoder."""
+    """From the paths of photographs to features, as --image_encoder and --encoder_recipe say."""
 
-    def __init__(self, encoder: str = IMAGE_ENCODER) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: str = IMAGE_ENCODER, recipe: int = RECIPE) -> None:
+        self.encoder, self.recipe = encoder, recipe
+
+    def _embedder(self) -> Embedder:
+        return Embedder(image_encoder=str(self.encoder), recipe=self.recipe)
+
+    def _width(self) -> int:
+        return self._embedder().image_width()
 
     def transform(self, X: Iterable[str | os.PathLike]) -> np.ndarray:
-        return (
-            Embedder(image_encoder=str(self.encoder)).images([*map(Path, self._items(X))]).vectors
-        )
+        return self._embedder().images([*map(Path, self._items(X))]).vectors
 
 
 class TextEncoder(_Pretrained):
-    """From texts of any length to unit vectors. `encoder` is as for --text_encoder."""
+    """From texts of any length to unit vectors, as --text_encoder and --encoder_recipe say."""
 
-    def __init__(self, encoder: str = TEXT_ENCODER) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: str = TEXT_ENCODER, recipe: int = RECIPE) -> None:
+        self.encoder, self.recipe = encoder, recipe
+
+    def _vectors(self, texts: list[str]) -> np.ndarray:
+        embedder = Embedder(text_encoder=str(self.encoder), recipe=self.recipe)
+        return embedder.texts([[text] for text in texts])[0]
+
+    def _width(self) -> int:
+        return self._vectors(["a"]).shape[1]
 
     def transform(self, X: Iterable[str]) -> np.ndarray:
-        return Embedder(text_encoder=str(self.encoder)).texts([[text] for text in self._items(X)])[
-            0
-        ]
+        return self._vectors(self._items(X))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from functools import cache
 
 from tqdm import tqdm
 
@@ -41,3 +42,9 @@ def one_line(error: BaseException) -> str:
 def note(message: str) -> None:
     """Write a line to stderr without breaking a progress bar."""
     tqdm.write(message, file=sys.stderr)
+
+
+@cache
+def note_once(message: str) -> None:
+    """For what is said of a file, which a command may read several times."""
+    note(message)

@@ -130,6 +130,9 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             RuntimeSettings(device="cpu" if vars(self).get("device") == "cpu" else "auto")
         )
 
+    def _working(self) -> contextlib.AbstractContextManager[None]:
+        return device.working_on(tf32=bool(vars(self).get("tf32")))
+
     # Training
 
     def fit(self, X: Any, y: ArrayLike, attributes: Any) -> Self:
@@ -175,7 +178,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         from common.run.pipeline import Pipeline
 
         named = naming.named(dataset, settings.scoring, embedder)
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, self._working():
             result = Pipeline(settings, RunFolder(Path(scratch)).checkpoints, device_name).run(
                 dataset, named
             )
@@ -200,7 +203,10 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def add_classes(self, attributes: Any) -> Self:
         """Add unseen classes, given as in `fit`, without training the generator again."""
         check_is_fitted(self)
-        return self._adopt(self.classifier_.with_classes(attributes, Embedder(start=self._device)))
+        with self._working():
+            return self._adopt(
+                self.classifier_.with_classes(attributes, Embedder(start=self._device))
+            )
 
     def adapt(
         self,
@@ -288,7 +294,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         if classes is None:
             positions = positions[model.is_described[positions]]
         positions = model.described([model.names[each] for each in positions], "classes")
-        with device.working_on(self._device()):
+        with self._working(), device.working_on(self._device()):
             generator = model.require_generator("synthesizing").model()
             made = synthesize(generator, model.semantics, positions, samples_per_class, Seed(seed))
         labels = arrays.as_array([model.labels.get(name, name) for name in model.names])

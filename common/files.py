@@ -2,23 +2,48 @@
 
 import csv
 import hashlib
+import io
 import json
 import os
+import re
+import shutil
+import socket
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from common.errors import UserError, one_line
 
 PARTIAL_PREFIX = ".partial-"
+ABANDONED_SECONDS = 24 * 3600
 FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def partial_prefix(folder: Path) -> str:
+    """How this process's unfinished files in `folder` begin. Those that others left are removed."""
+    host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:6]
+    for path in folder.glob(f"{PARTIAL_PREFIX}*"):
+        with suppress(OSError):
+            if _is_abandoned(path, host):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return f"{PARTIAL_PREFIX}{host}.{os.getpid()}-"
+
+
+def _is_abandoned(path: Path, host: str) -> bool:
+    """Whether another machine is still writing can only be told by the file's age."""
+    import psutil
+
+    if found := re.match(rf"{re.escape(PARTIAL_PREFIX)}{host}\.(\d+)-", path.name):
+        return not psutil.pid_exists(int(found[1]))
+    return time.time() - path.stat().st_mtime > ABANDONED_SECONDS
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once it is complete."""
-    partial = path.with_name(PARTIAL_PREFIX + path.name)
+    partial = path.with_name(partial_prefix(path.parent) + path.name)
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -28,6 +53,31 @@ def atomic(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or one_line(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+class Watched:
+    """Around each read of a file that is read bit by bit, and so must not change meanwhile.
+
+    One that `is_held_open` may be deleted or replaced by a rename, which its reader never sees.
+    """
+
+    def __init__(self, path: Path, is_held_open: bool = True) -> None:
+        self._path, self._is_held_open = path, is_held_open
+        self._first = self._state()
+
+    def _state(self) -> tuple[int, ...]:
+        with suppress(OSError):
+            status = self._path.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return ()
+
+    def __enter__(self) -> None:
+        now = self._state()
+        if now != self._first and not (self._is_held_open and now[:1] != self._first[:1]):
+            raise UserError(f"{self._path} was saved again while it was being read: start again")
+
+    def __exit__(self, *error: object) -> None:
+        self.__enter__()
 
 
 @contextmanager
@@ -40,9 +90,15 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"{path} is missing")
     with open_text(path) as file:
-        return [line.strip() for line in file]
+        return file.read()
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in io.StringIO(read_text(path))]
 
 
 def read_json(path: Path) -> Any:

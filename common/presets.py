@@ -40,6 +40,8 @@ Preset = Callable[[str], list[str]]
 PRESETS = FLAG_FOLDER / "presets"
 # These say where the data is, and what to log and when. No result depends on them.
 INCIDENTAL = ("data_dir", "data_url", "checkpoint_seconds", "tensorboard", "figure_format")
+# The data's fingerprint speaks for this one.
+NOT_COMPARED = (*INCIDENTAL, "encoder_recipe")
 AFTER_TRAINING = (*ScoringSettings.__dataclass_fields__, "export")
 AFTER_SEARCH = (
     *AFTER_TRAINING,
@@ -159,6 +161,8 @@ def _resolve(
     else:
         given = flag_names(arguments)
         values |= {n: value for n, value in _with_paired_noise(values).items() if n not in given}
+        if "encoder_recipe" not in given:
+            data = dataclasses.replace(data, encoder_recipe=1)
     return _built(method, data, values)
 
 
@@ -210,7 +214,7 @@ def members_of(settings: RunSettings) -> list[str]:
 
 def digest(settings: RunSettings, ignoring: Iterable[str] = ()) -> str:
     """A short hash of the settings. Defaults are left out, so a new flag changes no hash."""
-    ignored, values = {*INCIDENTAL, *ignoring}, settings.values()
+    ignored, values = {*NOT_COMPARED, *ignoring}, settings.values()
     usual = _with_paired_noise(values)
     changed = {
         field.name: values[field.name]

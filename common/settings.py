@@ -18,10 +18,14 @@ XLSA17_URL = "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip"
 IMAGE_ENCODER = "hf://facebook/dinov2-small"
 NAMES_ENCODER, PROMPT = "hf://google/siglip2-base-patch16-224", "this is a photo of {}."
 TEXT_ENCODER = "hf://sentence-transformers/all-MiniLM-L6-v2"
+# How pictures and texts are prepared for an encoder. Raise it when a change alters the vectors.
+# A stored model keeps its own, and 1 is that of run folders of format 2.
+RECIPE = 2
 DEVICES = ("auto", "gpu", "cpu")
 MEAN_CLASSIFIERS = ("centroid", "dot")
 FIGURE_FORMATS = ("png", "pdf", "svg")
 ENCODER_HELP = "a KerasHub preset, an hf:// name or a folder"
+RECIPE_HELP = "1 crops photographs, and gives the vectors of models that were saved in format 2"
 NAMES_HELP = "the SigLIP model that matches photographs with names: an hf:// name or a folder"
 PROMPT_HELP = "the words around a class's name, which goes where {} is"
 
@@ -125,6 +129,9 @@ class DataSettings(Group):
     )  # fmt: skip
     image_encoder: str = setting(IMAGE_ENCODER, ENCODER_HELP, used_if=_reading("images"))
     text_encoder: str = setting(TEXT_ENCODER, ENCODER_HELP, used_if=_reading("text"))
+    encoder_recipe: int = setting(
+        RECIPE, RECIPE_HELP, used_if=_reading("images", "text"), at_least=1, at_most=RECIPE
+    )
     skip_unreadable: bool = setting(
         False, "go on without photographs that cannot be read", used_if=_reading("images")
     )

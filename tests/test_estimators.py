@@ -202,3 +202,23 @@ def test_fits_in_one_process_leave_no_graph_or_compilation_behind(monkeypatch):
     assert live_graphs() >= live_graphs()
     assert False in compiled
     assert True not in compiled
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_holds_while_an_estimator_trains_and_no_longer(tf32, monkeypatch):
+    import tensorflow as tf
+
+    from common.run.pipeline import Pipeline
+
+    config, run, during = tf.config.experimental, Pipeline.run, []
+
+    def watched(*arguments):
+        during.append(config.tensor_float_32_execution_enabled())
+        return run(*arguments)
+
+    monkeypatch.setattr(Pipeline, "run", watched)
+    config.enable_tensor_float_32_execution(not tf32)
+    model = GaussianClassifier(tf32=tf32, validate=False)
+    model.fit(FEATURES[~IS_UNSEEN], LABELS[~IS_UNSEEN], SEMANTICS)
+    assert (during, config.tensor_float_32_execution_enabled()) == ([tf32], not tf32)
+    config.enable_tensor_float_32_execution(False)

@@ -194,3 +194,24 @@ def test_the_users_own_networks_are_the_ones_trained(package, widths):
     np.testing.assert_allclose(made(model), networks["generator"](codes), atol=1e-6)
     with pytest.raises(UserError, match="must map rows of 7 numbers to rows of 10"):
         build(package, generator=dense(CODE, 3))
+
+
+def test_a_class_that_does_not_exist_is_refused_under_xla_too():
+    model, bad = build(baae_tf), np.array([0, 99])
+    # Keras declines XLA under the op determinism that these tests turn on.
+    model._jit_compile = True
+    pair = FEATURES[:2], bad
+    for call in (
+        lambda: model.predict(bad),
+        lambda: model.predict_on_batch(-bad),
+        lambda: model.predict(each for each in [(bad,)]),
+        lambda: model.evaluate(*pair),
+        lambda: model.train_on_batch(*pair),
+        lambda: model.fit(FEATURES, LABELS, validation_data=pair),
+        lambda: model.fit(tf.data.Dataset.from_tensors(pair)),
+    ):
+        with pytest.raises((UserError, tf.errors.InvalidArgumentError), match="indices go from 0"):
+            call()
+    assert np.isfinite(model.predict([0, 1] * np.ones(2, int), verbose=0)).all()
+    in_own_function = tf.function(model, jit_compile=True)(tf.constant(bad))
+    assert np.isnan(in_own_function).all(axis=1).tolist() == [False, True]

@@ -1,13 +1,17 @@
 """From photographs and words to predictions, through tiny encoders and the real ones."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 import scipy.io
+from PIL import Image
+from sklearn.pipeline import make_pipeline
 
-from common import ImageEncoder, TextEncoder, zsl
+from common import Classifier, ImageEncoder, TextEncoder, zsl
+from common.data.own import list_examples
 from common.embedding import hub
 from common.errors import UserError
 from common.settings import IMAGE_ENCODER
@@ -91,6 +95,61 @@ def test_embed_names_every_unreadable_file_and_embeds_only_what_is_new(
     np.testing.assert_array_equal(np.load(out / "features.npy")[:60], first)
 
 
+def test_features_that_their_photographs_have_left_behind_are_refused(photos, flags):
+    embed = ["embed", f"--images={photos}/images", f"--output_dir={photos}", flags[0]]
+    zsl.dispatch(embed)
+    assert len(list_examples(photos).features.values) == 60
+    photograph((1, 1, 1)).save(photos / "images/red/0.png")
+    with pytest.raises(UserError, match="have changed since features"):
+        list_examples(photos)
+    corrected = (photos / "labels.txt").read_text().replace("blue", "navy")
+    (photos / "labels.txt").write_text(corrected)
+    zsl.dispatch([*embed, "--overwrite"])
+    assert list_examples(photos).names[0] == "navy"
+    assert (photos / "labels.txt").read_text() == corrected
+
+
+def test_a_subject_at_the_edge_is_seen_and_an_earlier_run_keeps_its_crop(
+    photos, flags, encoders, tmp_path, capsys
+):
+    paths = [tmp_path / f"{name}.png" for name in ("red", "blue")]
+    for path in paths:
+        wide = Image.new("RGB", (60, 20), "grey")
+        wide.paste(photograph(COLOURS[path.stem]).resize((10, 20)))
+        wide.save(path)
+    assert not np.allclose(*ImageEncoder(encoders[0]).transform(paths), atol=1e-2)
+    np.testing.assert_array_equal(*ImageEncoder(encoders[0], recipe=1).transform(paths))
+    thirds = [tmp_path / f"{n}.png" for n in range(3)]
+    for n, path in enumerate(thirds):
+        photograph(np.eye(3)[n]).resize((16, 16)).save(path)
+    Image.fromarray(np.vstack([*map(Image.open, thirds)])).save(tall := tmp_path / "tall.png")
+    *parts, whole = ImageEncoder(encoders[0]).transform([*thirds, tall])
+    np.testing.assert_allclose(whole, np.mean(parts, axis=0), atol=1e-5)
+
+    # As format 2 wrote it: no word of a recipe in any file.
+    given = f"--dataset={photos}", *flags
+    first = run_here("gaussian", old := tmp_path / "old", *given, "--encoder_recipe=1")
+    for path in (old / "flags.cfg", old / "run.json"):
+        path.write_text(re.sub(r'.*encoder_recipe(=1|": 1,|",)\n', "", path.read_text()))
+    assert "recipe" not in (old / "classes.json").read_text() + (old / "flags.cfg").read_text()
+    np.testing.assert_array_equal(*Classifier.load(old).decision_function(paths))
+    zsl.dispatch(["train", "--method=gaussian", *given, f"--output_dir={old}"])
+    assert "This run is finished" in capsys.readouterr().err
+    again = run_here("gaussian", tmp_path / "again", f"--flagfile={old}/flags.cfg", "--noexport")
+    assert again["data"]["fingerprint"] == first["data"]["fingerprint"]
+
+
+def test_added_classes_are_printed_and_those_that_tie_are_named(photos, flags, tmp_path, capsys):
+    run_here("gaussian", tmp_path / "run", f"--dataset={photos}", *flags)
+    predict = ["predict", f"--run_dir={tmp_path}/run", f"--images={photos}/images/red"]
+    zsl.dispatch(
+        [*predict, f"--output={tmp_path}/o.csv", "--classes=鹦鹉,麻雀,乌鸦,DarkRedBlue,red"]
+    )
+    said = capsys.readouterr().err
+    assert "cannot tell apart: '乌鸦' and '鹦鹉' and '麻雀'\n" in said
+    assert "Added classes (4): DarkRedBlue; 乌鸦; 鹦鹉; 麻雀" in said
+
+
 def test_a_benchmarks_features_are_replaced_by_its_photographs(xlsa, flags, tmp_path):
     files = [f"{label}/{row}.png" for row, label in enumerate(samples.LABELS)]
     for row, (file, label) in enumerate(zip(files, samples.LABELS, strict=True)):
@@ -102,6 +161,10 @@ def test_a_benchmarks_features_are_replaced_by_its_photographs(xlsa, flags, tmp_
     results = run_here("gaussian", tmp_path / "run", *given)
     assert results["data"]["features"] == 16
     assert results["zsl"]["top1"] > 60
+    boxes = np.concatenate([listed[:-1], listed[:1]])
+    scipy.io.savemat(xlsa / "boxes.mat", {"labels": samples.LABELS + 1, "image_files": boxes})
+    with pytest.raises(UserError, match="for 2 rows, which must be parts of one photograph"):
+        run_here("gaussian", tmp_path / "other", *given, "--image_embedding=boxes")
     (tmp_path / "jpegs" / files[3]).unlink()
     with pytest.raises(UserError, match=r"lacks 1 of .* 3/3\.png|lacks 1 of .*/3/3\.png"):
         run_here("gaussian", tmp_path / "other", *given)
@@ -150,3 +213,23 @@ def test_the_real_encoders_tell_colours_by_their_names(tmp_path):
     kitten, cat, lorry = TextEncoder().transform(["a kitten", "a small cat", "a diesel lorry"])
     assert kitten @ cat > kitten @ lorry + 0.3
     np.testing.assert_allclose(*TextEncoder().transform(["Héron", "heron"]), atol=1e-6)
+
+
+@pytest.mark.usefixtures("real_encoders")
+def test_the_real_text_encoder_reads_what_it_can_and_names_the_rest(capsys):
+    odd = ["sea\N{NO-BREAK SPACE}lake", "\uff53ea\N{ZERO WIDTH SPACE}la\N{SOFT HYPHEN}ke"]
+    plain, *others, _ = TextEncoder().transform(["sea lake", *odd, "鹦鹉"])
+    np.testing.assert_array_equal(others, [plain, plain])
+    assert "cannot read '鹦鹉':" in capsys.readouterr().err
+
+
+def test_the_encoders_give_data_frames_in_a_pipeline(photos, encoders):
+    paths = sorted(photos.glob("images/red/*.png"))
+    table = (
+        make_pipeline(ImageEncoder(encoders[0])).set_output(transform="pandas").fit_transform(paths)
+    )
+    assert (table.shape, table.columns[-1]) == ((6, 16), "imageencoder15")
+    assert TextEncoder(encoders[1]).set_output(transform="pandas").transform(["red"]).shape == (
+        1,
+        32,
+    )

@@ -39,12 +39,12 @@ def test_sigkill_in_every_stage(own, tmp_path):
     checkpoints, call = folder / "checkpoints", ("baae_tf.main", *flags, f"--output_dir={folder}")
     moments = [
         ["validation-1.npz"],
-        ["final.npz", ".partial-final.npz"],  # while a checkpoint is being written
+        ["final.npz", ".partial-*-final.npz"],  # while a checkpoint is being written
         ["final.json"],  # during classification
     ]
     for files in moments:
         process = start(*call)
-        wait_until(lambda files=files: all((checkpoints / f).exists() for f in files), process)
+        wait_until(lambda files=files: all(any(checkpoints.glob(f)) for f in files), process)
         process.kill()
         said += finish(process).stderr
         assert not (folder / "results.json").exists()

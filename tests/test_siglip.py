@@ -78,7 +78,12 @@ def test_a_downloads_size_is_said_before_it_starts(model, monkeypatch, capsys):
         if local_files_only:
             raise FileNotFoundError
         if dry_run:
-            return [SimpleNamespace(file_size=n * 10**8, will_download=n < 9) for n in (7, 8, 9)]
+            return [
+                SimpleNamespace(
+                    filename="model.safetensors", file_size=n * 10**8, will_download=n < 9
+                )
+                for n in (7, 8, 9)
+            ]
         assert "Downloading hf://a/b, once: 1,500 MB" in capsys.readouterr().err
         return str(model)
 

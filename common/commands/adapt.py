@@ -19,7 +19,7 @@ from common.data.dataset import Examples
 from common.data.descriptions import read_descriptions
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
-from common.files import PARTIAL_PREFIX
+from common.files import partial_prefix
 from common.inference import rows_to_classify
 from common.inference.classifier import Classifier
 from common.inference.labelled_rows import feature_file, read_examples
@@ -90,7 +90,9 @@ def _with_training(model: Classifier, folder: RunFolder, settings: AdaptSettings
 def _save_whole(model: Classifier, output: Path) -> None:
     """Written beside its place and moved there, so that a kill leaves the name free."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=output.parent) as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix=partial_prefix(output.parent), dir=output.parent
+    ) as scratch:
         model.save(staged := Path(scratch) / "model")
         if output.exists():
             output.rmdir()
@@ -118,11 +120,16 @@ def main(arguments: list[str]) -> None:
     table, words = map(optional_path, (settings.attributes, settings.descriptions))
     attributes = read_attributes(table) if table else None
     described = read_descriptions(words) if words else None
+    known = len(model.names)
     model = with_new_classes(model, attributes, described, embedder, str(words or table))
+    if new := model.names[known:]:
+        note(f"Added classes ({len(new):,}): {'; '.join(new)}")
     if place := optional_path(settings.examples):
         if not (settings.features or feature_file(place)):
             model = model.before_photographs(embedder)
-        rows, labels = read_examples(place, optional_path(settings.features), model, embedder)
+        rows, labels = read_examples(
+            place, optional_path(settings.features), model, embedder, is_test=False
+        )
         known, model = len(model.names), model.with_examples(rows, labels)
         # A misspelt class would otherwise become a new one without a word.
         if new := model.names[known:]:

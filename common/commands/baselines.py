@@ -42,6 +42,8 @@ def main(arguments: list[str]) -> None:
         presets.resolve(name, presets.flags_for(name, arguments, names), BaselineSettings)
         for name in names
     ]
+    first = RunFolder(Path(own.output_dir).expanduser() / presets.folder_name(all_settings[0]))
+    all_settings = [*map(first.continuing, all_settings)]
     dataset, runs = run.load(all_settings[0]), []
     for settings in all_settings:
         run.check(settings, dataset)

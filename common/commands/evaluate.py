@@ -44,7 +44,7 @@ def _answers(
     model = Classifier.load(folder)
     model = model.among(listed(settings.only)) if settings.only else model
     place, features = Path(settings.examples).expanduser(), optional_path(settings.features)
-    rows, labels = read_examples(place, features, model, embedder)
+    rows, labels = read_examples(place, features, model, embedder, is_test=True)
     truth, guesses = (
         np.array([*map(name_of, each)], object)
         for each in (labels, model.predict(rows, settings.among).tolist())

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from common import device
-from common.command_line import listed, parse_command, require_flags, run_command
+from common.command_line import listed, optional_path, parse_command, require_flags, run_command
 from common.data.arrays import as_named
 from common.data.class_lists import given_names
 from common.data.class_names import ClassIndex
@@ -47,6 +47,7 @@ MAIN_FLAGS = (
     "reject", "probabilities", "report", "overwrite",
 )  # fmt: skip
 USUAL_LOSS = 0.05
+NAMES_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,11 @@ def _of_names(settings: PredictSettings, embedder: Embedder) -> Classifier:
         raise UserError("--attributes needs a --run_dir that was trained on such attributes")
     photographs_at(map(_path, settings.images))  # a wrong path is refused before any download
     names = given_names(settings.classes)
-    described = read_descriptions(_path(settings.descriptions)) if settings.descriptions else {}
-    index = ClassIndex([*described], "--descriptions")
-    bare = [name for name in names if index.find(name) is None]
-    described = (as_named(bare, "--classes")[0] if bare else {}) | described
+    words = optional_path(settings.descriptions)
+    described = no_method.with_descriptions(names, read_descriptions(words, names) if words else {})
+    # A name without a description must say something.
+    as_named([name for name, texts in described.items() if not texts], "--classes")
+    _announce("Classes", [*described])
     encoder = settings.names_encoder
     return Classifier(**no_method.named(described, encoder, settings.prompt, "", embedder))
 
@@ -126,7 +128,16 @@ def _open(settings: PredictSettings, embedder: Embedder) -> Classifier:
         new = [name for name in names if known.find(name) is None]
         described = (names_as_descriptions(new, "--classes") | (described or {})) or None
     source = settings.descriptions or settings.attributes or "--classes"
-    return with_new_classes(model, attributes, described, embedder, source)
+    grown = with_new_classes(model, attributes, described, embedder, source)
+    if names or attributes or described:
+        _announce("Added classes", grown.names[len(model.names) :])
+    return grown
+
+
+def _announce(title: str, names: Sequence[str]) -> None:
+    """A list that was read otherwise than it was meant shows at once."""
+    more = "; ..." * (len(names) > NAMES_SHOWN)
+    note(f"{title} ({len(names):,}): {'; '.join(names[:NAMES_SHOWN]) or 'none is new'}{more}")
 
 
 def _explanations(

@@ -16,8 +16,6 @@ NAME_HEADINGS = ("class", "classes", "class_name", "label", "labels", "name", "u
 
 
 def _filled_lines(path: Path) -> list[tuple[int, str]]:
-    if not path.is_file():
-        raise UserError(f"{path} is missing")
     lines = enumerate(read_lines(path), 1)
     return [(number, line) for number, line in lines if line.strip(DELIMITERS)]
 

@@ -10,13 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from common.data.class_lists import NAME_HEADINGS, read_names
-from common.data.class_names import ClassIndex, normalise, readable, tidy
-from common.data.delimited import INDEX_HEADINGS, Row, Table, counts_up, is_number
+from common.data.class_names import ClassIndex, distinct, normalise, readable, tidy
+from common.data.delimited import INDEX_HEADINGS, Row, Table, counts_up, heading_key, is_number
 from common.data.feature_files import read_features
-from common.errors import UserError, note
+from common.errors import UserError, note, note_once
 from common.files import open_text
 
 TOTAL_NAMES = ("total", "totals", "grand total", "sum")
+NOTE_HEADINGS = ("note", "notes", "comment", "comments", "remark", "remarks", "source")
+# These stand for values, which the user should give as numbers.
+NOT_NOTES = ("yes", "no", "y", "n", "true", "false", "x", "n/a", "na", "#n/a", "null", "-", "?")
 SAMPLE_LINES = 30
 
 
@@ -43,6 +46,12 @@ def read_attributes(path: Path, wanted: Collection[str] = ()) -> Attributes:
     name_column = _name_column(path, header, body, wanted)
     first = int(header is not None and name_column != 0 and headings[0].lower() in INDEX_HEADINGS)
     columns = [column for column in range(first, width) if column != name_column]
+    if notes := [column for column in columns if _holds_notes(headings[column], body, column)]:
+        shown = ", ".join(repr(headings[c]) if headings[c] else str(c + 1) for c in notes)
+        note_once(f"{path}: columns of text are left out: {shown}")
+        columns = [column for column in columns if column not in notes]
+        # A row without a note ends early.
+        body = [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in body]
     if not columns:
         raise UserError(f"{path} has class names but no attributes")
     values = np.stack([table.numbers(row, columns, width) for row in body])
@@ -57,6 +66,15 @@ def read_attributes(path: Path, wanted: Collection[str] = ()) -> Attributes:
         raise UserError(f"{path}, line {body[-1].line} looks like a row of totals: delete it")
     ClassIndex(names, str(path))
     return Attributes(names, attribute_names, values)
+
+
+def _holds_notes(heading: str, body: list[Row], column: int) -> bool:
+    """A column of numbers with a slip in it is not one, and stays an error."""
+    cells = [row.cells[column] for row in body if any(row.cells[column : column + 1])]
+    numbers = sum(map(is_number, cells))
+    if heading_key(heading) in NOTE_HEADINGS:
+        return 2 * numbers <= len(cells)
+    return not numbers and any(cell.lower() not in NOT_NOTES for cell in cells)
 
 
 def _listed_beside(path: Path) -> list[str]:
@@ -192,7 +210,7 @@ def _read_word_vectors(path: Path, wanted: Collection[str]) -> Attributes:
     """Only the wanted classes' lines are parsed. A name that has none is the mean of its words."""
     if not wanted:
         wanted = [_word_of(line) for _, line in _without_count(path)]
-    names = list({normalise(name): tidy(name) for name in reversed(list(wanted))}.values())
+    names = distinct(wanted)
     spellings = {
         name: [name, *(readable(name).replace(" ", joint) for joint in (" ", "_", "-", ""))]
         for name in names

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from common.data.class_names import twins, warn_of_twins
 from common.data.rows import BLOCK_ROWS as BLOCK_ROWS
 from common.data.rows import HELD_BYTES, Rows, blocks, column_means, view
-from common.errors import NoZeroShotProblem, UserError, note
+from common.errors import NoZeroShotProblem, UserError
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,11 @@ class Counts(TypedDict):
 
 
 class EncoderRecord(TypedDict):
-    """`revision` is the hub's commit, or a digest of a folder's files."""
+    """`revision` is the hub's commit, or a digest of a folder's files. No `recipe` is the first."""
 
     name: str
     revision: str
+    recipe: NotRequired[int]
 
 
 @dataclass(frozen=True)
@@ -213,17 +215,13 @@ def checked_dataset(
         )
     if not len(train.unseen):
         raise no_unseen_class(source)
-    first_with: dict[bytes, str] = {}
-    twins = [
-        f"{first!r} and {name!r}"
-        for name, row in zip(class_names, semantics, strict=True)
-        if (first := first_with.setdefault(row.tobytes(), name)) != name
-    ]
-    if len(first_with) == 1:
-        raise UserError(f"{source}: every class has the same attributes")
-    if twins:
-        more = f", and {len(twins) - 3} more pairs" if len(twins) > 3 else ""
-        note(f"warning: classes with identical attributes: {'; '.join(twins[:3])}{more}")
+    groups = twins(class_names, semantics)
+    are_words = bool(origin and origin.text_columns == semantics.shape[1])
+    warn_of_twins(groups, are_words)
+    if groups and len(groups[0]) == len(class_names):
+        raise UserError(
+            f"{source}: every class has the same {'vector' if are_words else 'attributes'}"
+        )
     return Dataset(
         train,
         test_seen,

@@ -1,11 +1,12 @@
 """Tables as spreadsheets and pandas save them: delimiters, titles, empty rows, decimal commas."""
 
 import csv
+import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,31 @@ def _trimmed(cells: list[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def text_rows(path: Path, text: str, delimiter: str, **dialect: Any) -> list[Row]:
+    """Every row but the empty ones. Strict, because a quote left open would swallow the rest."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, **dialect)
+    limit = csv.field_size_limit(len(text) + 1)
+    try:
+        rows = [Row(reader.line_num, cells) for cells in reader]
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {reader.line_num}: a quote is out of place ({error})"
+        ) from None
+    finally:
+        csv.field_size_limit(limit)
+    return [Row(line, cells[:width]) for line, cells in rows if (width := len(_trimmed(cells)))]
+
+
+def column_of(cells: Sequence[str], headings: Sequence[str]) -> int | None:
+    """That of the first of `headings` that is among the cells."""
+    keys = [heading_key(cell) for cell in cells]
+    return next((keys.index(each) for each in headings if each in keys), None)
+
+
+def heading_key(cell: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
 
 
 def is_number(cell: str) -> bool:

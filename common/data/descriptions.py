@@ -1,47 +1,39 @@
 """descriptions.csv: a class and some words about it on each row."""
 
-import csv
-import io
 import re
+import statistics
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from common.data.class_lists import NAME_HEADINGS
-from common.data.class_names import normalise, tidy
-from common.data.delimited import DELIMITERS, INDEX_HEADINGS, Row, counts_up
+from common.data.class_names import ClassIndex, distinct, normalise, tidy
+from common.data.delimited import (
+    DELIMITERS,
+    INDEX_HEADINGS,
+    Row,
+    column_of,
+    counts_up,
+    heading_key,
+    text_rows,
+)
 from common.errors import UserError
-from common.files import open_text
+from common.files import read_text
 
 TEXT_HEADINGS = (
-    "description",
-    "descriptions",
-    "text",
-    "article",
-    "sentence",
-    "caption",
-    "definition",
-)
+    "description", "descriptions", "text", "article", "sentence", "caption", "definition",
+    "about", "desc", "summary", "prompt", "beschreibung", "descripción", "descripcion",
+    "descrizione", "descrição", "beschrijving", "omschrijving", "opis", "описание", "描述", "説明",
+)  # fmt: skip
+CLASS_HEADINGS = (*NAME_HEADINGS, "species", "category")
+# A cell of so few words may be a heading, or part of a name.
+FEW_WORDS = 2
 
 
-def _rows(path: Path, text: str, delimiter: str) -> list[Row]:
-    """Strict, because a quote left open would swallow the classes below it."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    rows, limit = [], csv.field_size_limit(len(text) + 1)
-    try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            rows += [Row(reader.line_num, cells)] * bool(cells)
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, line {reader.line_num}: a quote is out of place ({error})"
-        ) from None
-    finally:
-        csv.field_size_limit(limit)
-    return rows
-
-
-def _column(cells: list[str], headings: tuple[str, ...]) -> int | None:
-    return next((n for n, cell in enumerate(cells) if normalise(cell).strip('"') in headings), None)
+class _Columns(NamedTuple):
+    name: int = 0
+    text: int = 1
+    width: int = 2
 
 
 def _delimiter(text: str) -> str:
@@ -49,7 +41,7 @@ def _delimiter(text: str) -> str:
     lines = [line for line in text.splitlines() if line.strip(DELIMITERS + " ")]
     for line in lines[:10]:
         for delimiter in DELIMITERS:
-            if delimiter in line and _column(line.split(delimiter), TEXT_HEADINGS) is not None:
+            if delimiter in line and column_of(line.split(delimiter), TEXT_HEADINGS) is not None:
                 return delimiter
     if sum("\t" in line for line in lines) > len(lines) / 2:
         return "\t"
@@ -59,56 +51,96 @@ def _delimiter(text: str) -> str:
     return max(",;", key=firsts.count)
 
 
-def read_descriptions(path: Path) -> dict[str, list[str]]:
-    """Each class's descriptions, under the first spelling of its name."""
-    if not path.is_file():
-        raise UserError(f"{path} is missing")
-    with open_text(path) as file:
-        text = file.read()
-    delimiter = _delimiter(text)
-    rows = _rows(path, re.sub(f'(?m)^([^"\\n]*?{delimiter}) +"', r'\1"', text), delimiter)
+def _is_header(cells: list[str]) -> bool:
+    is_headed = column_of(cells, TEXT_HEADINGS), column_of(cells[:1], CLASS_HEADINGS)
+    by_part = column_of(cells, CLASS_HEADINGS) is not None and _text_columns(cells)
+    return len(cells) > 1 and (is_headed != (None, None) or bool(by_part))
+
+
+def _text_columns(header: list[str]) -> list[int]:
+    """Those with a heading such as `description`, or else such as `description_en`."""
+    if (exact := column_of(header, TEXT_HEADINGS)) is not None:
+        return [exact]
+    words = (heading_key(cell).split("_") for cell in header)
+    return [n for n, its in enumerate(words) if len(its) < 4 and set(its) & set(TEXT_HEADINGS)]
+
+
+def _headed_columns(path: Path, header: list[str]) -> _Columns:
+    texts, named = _text_columns(header), column_of(header, CLASS_HEADINGS)
+    others = [n for n in range(len(header)) if n not in texts]
+    if len(others) > 2 - len(texts) and normalise(header[0]) in (*INDEX_HEADINGS, "id"):
+        others = others[1:]
+    name = next(iter(others), 0) if named is None else named
+    if len(texts := texts or [n for n in others if n != name]) != 1:
+        raise UserError(
+            f"{path}: the text could be that of {' or '.join(repr(header[n]) for n in texts)}; "
+            "head one column `description`"
+        )
+    return _Columns(name, texts[0], len(header))
+
+
+def _require_no_header(path: Path, rows: list[Row], known: Collection[str]) -> None:
+    """Headings in any language are short, where descriptions are not."""
+    first, *others = (len(" ".join(row.cells[1:]).split()) for row in rows)
+    is_known = ClassIndex(distinct(known), str(path)).find(name := rows[0].cells[0]) is not None
+    is_repeated = any(normalise(row.cells[0]) == normalise(name) for row in rows[1:])
+    is_short = first == 1 and others and statistics.median(others) > FEW_WORDS
+    if is_short and not (is_known or is_repeated):
+        raise UserError(
+            f"{path}, line {rows[0].line} could be a header or the class {tidy(name)!r}: "
+            "start the file with the header class,description"
+        )
+
+
+def _require_whole_names(path: Path, rows: list[Row], columns: _Columns) -> None:
+    """Without quotes, `Crow, Fish,small` could be a crow that is described as fish."""
+    doubtful = dict[str, str]()
+    for line, cells in rows:
+        if len(cells) <= columns.width:
+            continue
+        name, second, third = cells[columns.name], *cells[columns.text : columns.text + 2]
+        spaced = second[:1] == " ", third[:1] == " "
+        if len(second.split()) > FEW_WORDS or spaced == (False, True) or third[:1].isdigit():
+            continue
+        if spaced == (True, False) or doubtful.setdefault(normalise(name), second) != second:
+            raise UserError(
+                f"{path}, line {line}: the class could be {tidy(name)!r} or "
+                f"{tidy(f'{name},{second}')!r}; put quotes around a name or a text that has a comma"
+            )
+
+
+def read_descriptions(path: Path, known: Collection[str] = ()) -> dict[str, list[str]]:
+    """Each class's descriptions, under the first spelling of its name.
+
+    The `known` classes settle whether a first row is a header.
+    """
+    delimiter = _delimiter(text := read_text(path))
+    rows = text_rows(path, re.sub(f'(?m)^([^"\\n]*?{delimiter}) +"', r'\1"', text), delimiter)
     while rows and not any(row.cells[0].strip() for row in rows):
         rows = [Row(row.line, row.cells[1:]) for row in rows]
 
-    name_column, text_column, width = 0, 1, 2
-    headers = (
-        n
-        for n, row in enumerate(rows[:10])
-        if len(row.cells) > 1
-        and (
-            _column(row.cells, TEXT_HEADINGS) is not None
-            or _column(row.cells[:1], NAME_HEADINGS) is not None
-        )
-    )
-    if (position := next(headers, None)) is not None:
-        header, rows = rows[position].cells, rows[position + 1 :]
-        width, named = len(header), _column(header, NAME_HEADINGS)
-        headed = _column(header, TEXT_HEADINGS)
-        text_column = width - 1 if headed is None else headed
-        others = [n for n in range(width) if n != text_column]
-        if len(others) > 1 and normalise(header[0]) in (*INDEX_HEADINGS, "id"):
-            others = others[1:]
-        name_column = others[0] if named is None else named
-    elif (
-        len(rows) > 2
-        and min(len(r.cells) for r in rows) > 2
-        and counts_up([r.cells[0].strip() for r in rows])
-    ):
-        name_column, text_column, width = 1, 2, 3
+    columns = _Columns()
+    if (top := next((n for n, r in enumerate(rows[:10]) if _is_header(r.cells)), None)) is not None:
+        columns, rows = _headed_columns(path, rows[top].cells), rows[top + 1 :]
+    elif len(rows) > 2 and counts_up([r.cells[0].strip() * (len(r.cells) > 2) for r in rows]):
+        columns = _Columns(1, 2, 3)
+    elif rows:
+        _require_no_header(path, rows, known)
+    is_last = columns.text == columns.width - 1
+    if is_last and delimiter == ",":
+        _require_whole_names(path, rows, columns)
 
     found: dict[str, tuple[str, list[str]]] = {}
     for line, cells in rows:
-        if len(cells) > width and text_column != width - 1:
+        if len(cells) > columns.width and not is_last:
             raise UserError(
-                f"{path}, line {line} has {len(cells)} cells, not {width}: "
+                f"{path}, line {line} has {len(cells)} cells, not {columns.width}: "
                 "put quotes around its text"
             )
-        cells = [*cells, *[""] * (width - len(cells))]
+        cells = [*cells, *[""] * (columns.width - len(cells))]
         # Typed without quotes, a last column's own commas have split it.
-        words = (
-            delimiter.join(cells[text_column:]) if text_column == width - 1 else cells[text_column]
-        )
-        if not (name := tidy(cells[name_column])) or not words.strip():
+        words = delimiter.join(cells[columns.text :]) if is_last else cells[columns.text]
+        if not (name := tidy(cells[columns.name])) or not words.strip():
             raise UserError(f"{path}, line {line} has no {'description' if name else 'class name'}")
         found.setdefault(normalise(name), (name, []))[1].append(tidy(words))
     if not found:

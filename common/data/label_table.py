@@ -1,14 +1,23 @@
 """A CSV of checked answers: `file` or `row`, and `class`, as `zsl predict` writes them."""
 
-import csv
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.data.class_names import normalise, tidy
-from common.data.delimited import DELIMITERS, split_line
+from common.data.class_names import tidy
+from common.data.delimited import DELIMITERS, Row, column_of, heading_key, split_line, text_rows
 from common.errors import UserError
-from common.files import as_written, open_text, read_lines
+from common.files import as_written, read_text
+
+KEY_HEADINGS = {
+    "row": ("row",),
+    "file": (
+        "file", "filename", "file_name", "filepath", "file_path", "path", "image_path", "image",
+        "image_name", "image_id", "id",
+    ),
+}  # fmt: skip
+CLASS_HEADINGS = ("class", "class_name", "label", "labels", "category", "species", "target")
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Answer:
     key: str
     name: str
     place: str
+    split: str = ""
 
     def row_number(self, rows: int) -> int:
         if not re.fullmatch(r"\d+([.,]0)?", self.key, re.ASCII):
@@ -27,43 +37,41 @@ class Answer:
         return number
 
 
-def _header(path: Path, key: str) -> tuple[int, str]:
-    """Its line's number and its delimiter. A title may stand above it."""
-    for number, line in enumerate(read_lines(path), 1):
+def _table(path: Path, key: str) -> tuple[list[str], list[Row], list[int | None]]:
+    """The header, the rows below it, and the columns of the key and the class."""
+    text, wanted = read_text(path), (KEY_HEADINGS[key], CLASS_HEADINGS)
+    # A title may stand above the header.
+    for number, line in enumerate(io.StringIO(text), 1):
         for delimiter in DELIMITERS:
-            if {key, "class"} <= set(map(normalise, split_line(line, delimiter))):
-                return number, delimiter
+            header = split_line(line, delimiter)
+            if None not in (columns := [column_of(header, each) for each in wanted]):
+                rows = text_rows(path, text, delimiter, skipinitialspace=True)
+                return header, [row for row in rows if row.line > number], columns
     flag = "without --features" if key == "file" else "with --features"
-    raise UserError(f"{path} needs a header with the columns `{key}` and `class` {flag}")
+    advice = f" {flag}" * (path.name != "labels.csv")
+    raise UserError(f"{path} needs a header with the columns `{key}` and `class`{advice}")
 
 
 def read_answers(path: Path, key: str) -> list[Answer]:
-    """`key` is the heading "file" or "row". Other columns are ignored."""
-    if not path.is_file():
-        raise UserError(f"{path} is missing")
-    first, delimiter = _header(path, key)
-    with open_text(path) as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            lines = [(reader.line_num, [as_written(c).strip() for c in row]) for row in reader]
-        except csv.Error as error:
-            raise UserError(f"{path}, line {reader.line_num}: {error}") from None
-    (_, header), *lines = ((n, cells) for n, cells in lines if n >= first and any(cells))
-    headings = [*map(normalise, header)]
-    if repeated := [each for each in (key, "class") if headings.count(each) > 1]:
+    """`key` is "file" or "row". Columns but those of `Answer` are ignored."""
+    header, rows, columns = _table(path, key)
+    headings = [*map(heading_key, header)]
+    own = dict(zip((key, "class"), (headings[each or 0] for each in columns), strict=True))
+    if repeated := [each for each in own.values() if headings.count(each) > 1]:
         raise UserError(f"{path} has two columns headed `{repeated[0]}`")
     answers, previous = [], dict[str, str]()
-    for number, cells in lines:
-        place, row = f"{path}, line {number}", dict(zip(headings, cells, strict=False))
-        if any(cells[len(headings) :]):
+    for number, cells in rows:
+        place = f"{path}, line {number}"
+        if len(cells) > len(headings):
             raise UserError(f"{place} has more cells than the header: quote a name with a comma")
-        if blank := [each for each in (key, "class") if not row.get(each)]:
+        row = {h: as_written(cell).strip() for h, cell in zip(headings, cells, strict=False)}
+        if blank := [name for name, heading in own.items() if not row.get(heading)]:
             raise UserError(f"{place} has a blank {blank[0]}: fill it in, or delete the line")
         # The last line for an example counts, and here that would be its worst class.
         scores = {previous.get("score"), row.get("score")} - {None, ""}
-        if previous.get(key) == row[key] and len(scores) == 2:
+        if previous.get(own[key]) == row[own[key]] and len(scores) == 2:
             raise UserError(f"{place} is a second guess, as from --top_k: keep one line for each")
-        answers.append(Answer(row[key], tidy(row["class"]), place))
+        answers.append(Answer(row[own[key]], tidy(row[own["class"]]), place, row.get("split", "")))
         previous = row
     if not answers:
         raise UserError(f"{path} has a header and no examples")

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from common.data import embedded_folder
 from common.data.class_lists import read_class_list, read_names
-from common.data.class_names import ClassIndex, normalise, readable, says_nothing, tidy
+from common.data.class_names import ClassIndex, distinct, normalise, readable, says_nothing, tidy
 from common.data.class_vectors import Attributes, first_row_number, read_attributes
 from common.data.dataset import (
     Dataset,
@@ -21,10 +22,12 @@ from common.data.dataset import (
 from common.data.delimited import is_number
 from common.data.descriptions import read_descriptions
 from common.data.feature_files import Features, open_features
-from common.data.photographs import Encoders, class_folders, embedded_parts, require_encoders
+from common.data.layouts import filed_photographs
+from common.data.photographs import Encoders, embedded_parts, photographs_in, require_encoders
 from common.data.splits import held_out_rows
 from common.errors import NoZeroShotProblem, UserError, note
 from common.randomness import Seed
+from common.settings import RECIPE
 
 FEATURE_FILES = ("features.npy", "features.csv")
 VECTOR_FILES = (
@@ -45,10 +48,19 @@ def sorted_by_name(attributes: Attributes) -> Attributes:
     )
 
 
-def _part_masks(labels: np.ndarray, unseen: np.ndarray, seen_share: float) -> list[np.ndarray]:
-    """Training, seen test and unseen test, the same under every seed."""
+def _part_masks(
+    labels: np.ndarray, unseen: np.ndarray, seen_share: float, split: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Training, seen test and unseen test, the same under every seed.
+
+    `split` marks the user's own test rows. A class that has no others is unseen.
+    """
     is_unseen = np.isin(labels, unseen)
-    is_test = ~is_unseen & held_out_rows(labels, seen_share, Seed(0).child("seen test"))
+    if split is None:
+        is_test = ~is_unseen & held_out_rows(labels, seen_share, Seed(0).child("seen test"))
+    else:
+        is_unseen |= ~np.isin(labels, labels[~split])
+        is_test = ~is_unseen & split & bool(seen_share)
     return [~is_unseen & ~is_test, is_test, is_unseen]
 
 
@@ -83,6 +95,8 @@ class Labelled:
     features: Features | None = None
     file: Path | None = None
     photographs: Sequence[Path] = ()
+    # None unless the user has split them.
+    is_test: np.ndarray | None = None
 
 
 def list_examples(folder: Path) -> Labelled:
@@ -90,34 +104,40 @@ def list_examples(folder: Path) -> Labelled:
     if len(files) > 1:
         raise UserError(f"{folder} has both features.npy and features.csv: it needs one of them")
     if not files:
-        if not (folder / "images").is_dir():
+        if not (folder / "images").is_dir() and not photographs_in(folder):
             raise UserError(
-                f"{folder} has neither features.npy nor features.csv, nor a folder named images: "
+                f"{folder} has neither features.npy nor features.csv, nor any photographs: "
                 "it needs one of them"
             )
-        photographs, names = class_folders(folder / "images")
-        return Labelled(names, folder / "images", photographs=photographs)
-    features, listing = open_features(files[0]), folder / "labels.txt"
+        root, photographs, names, is_test = filed_photographs(folder)
+        listed = Labelled(names, root, photographs=photographs)
+    else:
+        is_test, listed = embedded_folder.test_rows(files[0]), _listed_features(files[0])
+    return dataclasses.replace(listed, is_test=None if is_test is None else np.array(is_test))
+
+
+def _listed_features(file: Path) -> Labelled:
+    features, listing = open_features(file), file.with_name("labels.txt")
     text, in_table = dict(features.other_text), features.labels
     if in_table is None and len(text) == 1:
         in_table = text.popitem()[1]
     if text:
         raise UserError(
-            f"{files[0]}: the column {min(text)!r} holds text; besides numbers there may be "
+            f"{file}: the column {min(text)!r} holds text; besides numbers there may be "
             "one column headed `id` and one headed `class`"
         )
     if in_table and not listing.exists():
-        return Labelled(list(map(tidy, in_table)), files[0], features, files[0])
+        return Labelled(list(map(tidy, in_table)), file, features, file)
     names = read_names(listing, len(features.values))
     if in_table and len(names) == len(in_table):
-        index = ClassIndex(list({normalise(name): name for name in names}.values()), str(listing))
+        index = ClassIndex(distinct(names), str(listing))
         for row, (ours, theirs) in enumerate(zip(names, in_table, strict=True), 1):
             if index.find(ours) != index.find(theirs):
                 raise UserError(
-                    f"example {row} is {ours!r} in {listing}, but a column of {files[0].name} says "
+                    f"example {row} is {ours!r} in {listing}, but a column of {file.name} says "
                     f"{theirs!r}: keep one list of labels, and no other column of text"
                 )
-    return Labelled(names, listing, features, files[0])
+    return Labelled(names, listing, features, file)
 
 
 def with_text(
@@ -141,15 +161,16 @@ def with_text(
     return table, Source(text_encoder=encoder, text_columns=vectors.shape[1])
 
 
-def names_as_descriptions(names: Collection[str], source: str) -> dict[str, list[str]]:
-    distinct = {normalise(name): tidy(name) for name in reversed(list(names))}.values()
-    if bare := [name for name in distinct if says_nothing(name)]:
+def names_as_descriptions(
+    names: Collection[str], source: str, recipe: int = RECIPE
+) -> dict[str, list[str]]:
+    if bare := [name for name in distinct(names) if says_nothing(name)]:
         raise NoZeroShotProblem(
-            f"{source}: the name {bare[-1]!r} describes nothing; "
+            f"{source}: the name {bare[0]!r} describes nothing; "
             "give attributes.csv or descriptions.csv",
-            "the classes have no attributes or descriptions",
+            "the classes have no attributes or descriptions, and their names describe nothing",
         )
-    return {name: [readable(name)] for name in distinct}
+    return {name: [readable(name, part_capitals=recipe > 1)] for name in distinct(names)}
 
 
 def _vector_file(folder: Path) -> Path | None:
@@ -164,15 +185,14 @@ def _vector_file(folder: Path) -> Path | None:
 def _labels(
     listed: Labelled, index: ClassIndex, table: str, in_file_order: list[str]
 ) -> np.ndarray:
-    distinct = set(listed.names)
-    found = {name: index.find(name) for name in distinct}
+    found = {name: index.find(name) for name in set(listed.names)}
     if (
         set(found.values()) == {None}
-        and all(map(is_number, distinct))
+        and all(map(is_number, found))
         and listed.place.with_name("classes.txt").exists()
     ):
-        first = first_row_number(distinct, len(in_file_order), "classes.txt")
-        found = {name: index.find(in_file_order[int(float(name)) - first]) for name in distinct}
+        first = first_row_number(found, len(in_file_order), "classes.txt")
+        found = {name: index.find(in_file_order[int(float(name)) - first]) for name in found}
     elif listed.place.name == "labels.txt" and listed.features:
         return read_class_list(listed.place, index, len(listed.features.values), table)
     if lacking := sorted(name for name, position in found.items() if position is None):
@@ -190,11 +210,12 @@ def read_own_folder(
     )
     vectors, words = _vector_file(folder), folder / "descriptions.csv"
     table = read_attributes(vectors, wanted) if vectors else None
-    described = read_descriptions(words) if words.exists() else None
+    described = read_descriptions(words, wanted) if words.exists() else None
     if table is None and described is None:
-        known = ClassIndex(list(names_as_descriptions(listed.names, str(folder))), str(folder))
+        known = ClassIndex(distinct(listed.names), str(folder))
         new = [name for name in wanted if known.find(name) is None]
-        described = names_as_descriptions([*listed.names, *new], str(folder))
+        recipe = encoders.recipe if encoders else RECIPE
+        described = names_as_descriptions([*listed.names, *new], str(folder), recipe)
     in_file_order = table.class_names if table else list(described or ())
     table_name = (vectors or words).name
     index = ClassIndex(names := sorted(in_file_order, key=normalise), str(folder / table_name))
@@ -220,7 +241,7 @@ def read_own_folder(
     if len(absent := np.setdiff1d(np.arange(len(names)), labels)):
         shown = ", ".join(names[label] for label in absent[:5])
         note(f"Classes without examples, to be predicted only ({len(absent)}): {shown}")
-    masks = _part_masks(labels, unseen, seen_share)
+    masks = _part_masks(labels, unseen, seen_share, listed.is_test)
     withheld = not test and bool(masks[1].any())
     masks[1:] = [mask & test for mask in masks[1:]]
     if len(np.unique(labels[masks[0]])) == len(names):

@@ -9,18 +9,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from common.data.class_names import tidy
 from common.data.dataset import EncoderRecord, Examples, Source
-from common.errors import UserError, note
+from common.errors import UserError, note, note_once
 
 # Beside photographs, and plainly not one. Any other file is either read or named.
 NOT_PHOTOGRAPHS = {
     ".txt", ".md", ".rtf", ".doc", ".docx", ".odt", ".pdf", ".csv", ".tsv", ".xls", ".xlsx",
     ".json", ".xml", ".xmp", ".yaml", ".yml", ".html", ".htm", ".ini", ".db", ".log", ".aae",
-    ".npy", ".npz", ".mat", ".py", ".ipynb", ".zip", ".url", ".lnk",
+    ".npy", ".npz", ".mat", ".py", ".ipynb", ".zip", ".url", ".lnk", ".vec", ".cfg",
 }  # fmt: skip
 NOTE_NAMES = {"readme", "license", "licence", "notes", "copying", "icon\r"}
-SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
+OWN_FILES = ("flags.cfg", "classifier.npz")
 
 
 class Embedded(NamedTuple):
@@ -33,10 +33,19 @@ class Embedded(NamedTuple):
 
 
 class Encoders(Protocol):
+    @property
+    def recipe(self) -> int: ...
+
     def images(self, paths: Sequence[Path]) -> Embedded: ...
 
     def texts(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, EncoderRecord]:
         """One vector for each group of texts."""
+
+
+def is_clutter(folder: Path) -> bool:
+    """A hidden folder, a system's, or one that a command wrote, whose figures are no examples."""
+    is_ours = any(os.path.exists(folder / name) for name in OWN_FILES)
+    return folder.name[0] == "." or folder.name in SYSTEM_FOLDERS or is_ours
 
 
 def photographs_in(folder: Path) -> list[Path]:
@@ -53,7 +62,7 @@ def photographs_in(folder: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = [name for name in folders if name[0] != "." and name not in SYSTEM_FOLDERS]
+        folders[:] = [name for name in folders if not is_clutter(Path(parent, name))]
         paths = (
             Path(parent, name)
             for name in files
@@ -68,25 +77,16 @@ def photographs_in(folder: Path) -> list[Path]:
 
 def photographs_at(places: Iterable[Path]) -> list[Path]:
     """Files as they are named, and the photographs in folders."""
-    found = []
+    found = {}
     for place in places:
         if not place.exists():
             raise UserError(f"{place} is missing")
-        found += photographs_in(place) if place.is_dir() else [place]
-        if not found:
-            raise UserError(f"{place} holds no photographs")
-    return found
-
-
-def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
-    """Each photograph, and the name of the top folder that it is in."""
-    paths = photographs_at([folder])
-    if loose := [path for path in paths if path.parent == folder]:
-        if len(loose) == len(paths):
-            raise UserError(f"{folder} needs a folder of photographs for each class")
-        note(f"warning: {len(loose)} files are in no class's folder, and are left out: {loose[0]}")
-    paths = [path for path in paths if path.parent != folder]
-    return paths, [tidy(path.relative_to(folder).parts[0]) for path in paths]
+        found[place] = photographs_in(place) if place.is_dir() else [place]
+    if empty := ", ".join(str(place) for place, paths in found.items() if not paths):
+        if not any(found.values()):
+            raise UserError(f"{empty} holds no photographs")
+        note_once(f"warning: {empty} holds no photographs")
+    return [path for paths in found.values() for path in paths]
 
 
 def warn_of_repeats(files: np.ndarray, digests: Sequence[str], in_training: np.ndarray) -> None:

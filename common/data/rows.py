@@ -1,10 +1,14 @@
 """Rows that are read as they are needed, so that data larger than memory can be trained on."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from common.files import Watched
 
 BLOCK_ROWS = 1024
 CELLS_PER_BLOCK = 2**23
@@ -36,6 +40,8 @@ class Rows(np.lib.mixins.NDArrayOperatorsMixin):
         function: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self._source, self._function = source, function
+        is_mapped = isinstance(source, np.memmap) and source.mode == "r" and source.filename
+        self._file = Watched(Path(source.filename)) if is_mapped else None  # type: ignore[union-attr]
         self._numbers = np.arange(len(source)) if numbers is None else numbers
         self.shape = (len(self._numbers), self[:1].shape[1])
 
@@ -45,7 +51,7 @@ class Rows(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> np.ndarray:
         index, *columns = index if isinstance(index, tuple) else (index,)
         numbers = self._numbers[index]
-        with np.errstate(over="ignore"):
+        with self._file or contextlib.nullcontext(), np.errstate(over="ignore"):
             rows = np.asarray(self._source[np.atleast_1d(numbers)], np.float32)
         rows = self._function(rows) if self._function else rows
         return rows[(slice(None) if np.ndim(numbers) else 0, *columns)]

@@ -112,6 +112,12 @@ def _matched_files(images: MatFile, folder: Path, count: int, needed: np.ndarray
     listed = images.strings("image_files")
     if len(listed) != count:
         raise UserError(f"{images.where('image_files')} has {len(listed)} names for {count} labels")
+    name, rows = Counter(listed).most_common(1)[0]
+    if rows > 1:
+        raise UserError(
+            f"{images.where('image_files')} has {name} for {rows} rows, which must be parts of one "
+            "photograph, as in aPY: --images embeds only whole ones"
+        )
     found: dict[str, list[Path]] = {}
     for path in photographs_at([folder]):
         found.setdefault(ending(path.as_posix()), []).append(path)

@@ -11,9 +11,6 @@ import platformdirs
 from common.embedding.hub import Located
 from common.errors import UserError
 
-# Raise this when a change to decoding, preprocessing or pooling changes the vectors.
-RECIPE = 1
-
 
 class Cache:
     def __init__(self, connection: sqlite3.Connection, encoder: str) -> None:
@@ -35,6 +32,8 @@ class Cache:
 def opened(kind: str, located: Located) -> Iterator[Cache]:
     encoder, precision = located.record, located.precision
     kind += f" {precision}" * (precision != "float32")
+    # The vectors of a copy that may lack files must never be taken for the whole one's.
+    kind += " unchecked" * (not located.is_whole)
     path = Path(platformdirs.user_cache_dir("zsl-tf")) / "embeddings.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     # A folder is known by its content, wherever it lies.
@@ -45,6 +44,6 @@ def opened(kind: str, located: Located) -> Iterator[Cache]:
                 "CREATE TABLE IF NOT EXISTS vectors "
                 "(encoder TEXT, digest TEXT, vector BLOB, PRIMARY KEY (encoder, digest))"
             )
-            yield Cache(connection, f"{kind} {RECIPE} {name} {encoder['revision']}")
+            yield Cache(connection, f"{kind} {located.recipe} {name} {encoder['revision']}")
     except sqlite3.Error as error:
         raise UserError(f"{path}: {error}; it is only a cache, and may be deleted") from error

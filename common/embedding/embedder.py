@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import unicodedata
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,14 +21,16 @@ from common.data.dataset import EncoderRecord
 from common.data.photographs import Embedded
 from common.data.rows import blocks
 from common.embedding import cache, hub
+from common.embedding.tokenizer_file import TokenizerFile
 from common.errors import UserError, note
 from common.files import file_digest
 from common.progress import progress_bar
-from common.settings import IMAGE_ENCODER, TEXT_ENCODER, RuntimeSettings
+from common.settings import IMAGE_ENCODER, RECIPE, TEXT_ENCODER, RuntimeSettings
 
 A = TypeVar("A")
 B = TypeVar("B")
 AHEAD, TEXT_BATCH = 32, 16
+MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
@@ -54,9 +57,14 @@ class Embedder:
     # Gives the device, and is called only if an encoder has to run.
     start: Callable[[], str] = field(default=partial(device.choose, RuntimeSettings()))
     names_encoder: str | EncoderRecord | None = None
+    # For the encoders that are given by name.
+    recipe: int = RECIPE
+
+    def locate(self, encoder: str | EncoderRecord) -> hub.Located:
+        return hub.locate(encoder, self.recipe)
 
     def images(self, paths: Sequence[Path]) -> Embedded:
-        encoders = [locate(each) for each in (self.image_encoder, self.names_encoder) if each]
+        encoders = [self.locate(each) for each in (self.image_encoder, self.names_encoder) if each]
         with contextlib.ExitStack() as stack:
             # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
             stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -82,14 +90,15 @@ class Embedder:
         self, paths: Sequence[Path], caches: Sequence[cache.Cache]
     ) -> tuple[list[str], dict[str, Path]]:
         """Each file's digest, empty if it is unreadable, and a file for each digest to embed."""
-        from common.embedding.pictures import Unreadable, open_picture
+        from common.embedding.pictures import CUT_SHORT, Unreadable, open_picture
 
         def digest_of(path: Path) -> str:
             return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else ""
 
         def fault_of(path: Path) -> str:
             try:
-                open_picture(path, least_side=1)
+                if open_picture(path, least_side=1).info.get(CUT_SHORT):
+                    note(f"warning: {path} is cut short, and is read as far as it goes")
             except Unreadable as error:
                 return str(error)
             return ""
@@ -115,7 +124,7 @@ class Embedder:
         return readable, {digest: path for digest, path in new.items() if not faults[digest]}
 
     def _embed_images(self, new: dict[str, Path], located: hub.Located, known: cache.Cache) -> None:
-        with device.working_on(place := self.start()):
+        with device.working_on(place := self.start(), tf32=False):
             from common.embedding.image_model import BATCH, loaded
 
             model, digests = loaded(located, located.precision, place), list(new)
@@ -129,13 +138,15 @@ class Embedder:
 
     def texts(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, EncoderRecord]:
         """For each group of texts, the direction of their mean."""
-        located = locate(self.text_encoder)
+        located = self.locate(self.text_encoder)
+        texts = [[*map(_plain, group)] for group in texts] if located.recipe > 1 else texts
         digests = {
             text: hashlib.sha256(text.encode()).hexdigest() for group in texts for text in group
         }
+        _warn_of_unread(located, digests)
         with cache.opened("text", located) as known:
             if new := [text for text, digest in digests.items() if known.get(digest) is None]:
-                with device.working_on(self.start()):
+                with device.working_on(self.start(), tf32=False):
                     from common.embedding.siglip import TextTower
                     from common.embedding.text_model import TextModel
 
@@ -152,8 +163,19 @@ class Embedder:
         return means / np.linalg.norm(means, axis=1, keepdims=True), located.record
 
 
-def locate(encoder: str | EncoderRecord) -> hub.Located:
-    return hub.locate(encoder) if isinstance(encoder, str) else hub.locate(**encoder)
+def _plain(text: str) -> str:
+    """Without what only changes how letters look, such as wide forms and soft hyphens."""
+    letters = unicodedata.normalize("NFKC", text).replace("\N{ZERO WIDTH SPACE}", " ")
+    return " ".join(letters.replace("\N{SOFT HYPHEN}", "").replace("\ufeff", "").split())
+
+
+def _warn_of_unread(located: hub.Located, texts: Iterable[str]) -> None:
+    tokenizer = TokenizerFile.of(located)
+    if tokenizer and (unread := [repr(text[:40]) for text in texts if tokenizer.cannot_read(text)]):
+        note(
+            f"warning: {located.record['name']} cannot read {', '.join(unread)}: "
+            f"use English, or an encoder of many languages such as {MULTILINGUAL}"
+        )
 
 
 def _gathered(known: cache.Cache, digests: list[str]) -> np.ndarray:

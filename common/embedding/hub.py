@@ -1,11 +1,13 @@
 """Finding an encoder's files, and which revision they are. Needs no TensorFlow."""
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.metadata
 import operator
 import os
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from tqdm import tqdm
 from common.data.dataset import EncoderRecord
 from common.errors import DataUnavailable, UserError, note, one_line, require_extra
 from common.files import file_digest, read_json
+from common.settings import RECIPE
 
 HUB = "hf://"
 WEIGHTS = ("*.safetensors", "*.weights.h5", "*.weights.json")
@@ -29,11 +32,17 @@ class Located:
 
     record: EncoderRecord
     preset: str
+    # False for a copy that may lack files, because the hub could not be asked.
+    is_whole: bool = True
 
     def __hash__(self) -> int:
-        return hash((self.preset, self.record["revision"]))
+        return hash((self.preset, self.record["revision"], self.recipe))
 
-    def config(self, name: str) -> dict[str, Any]:
+    @property
+    def recipe(self) -> int:
+        return self.record.get("recipe", 1)
+
+    def config(self, name: str) -> Any:
         """One of the publisher's JSON files, or nothing."""
         path = Path(self.preset) / name
         return read_json(path) if path.is_file() else {}
@@ -51,12 +60,26 @@ class Located:
         return asked if self.is_siglip else "float32"
 
 
-def locate(name: str, revision: str | None = None) -> Located:
-    """With a `revision`, exactly the files that a model was trained with."""
+def locate(encoder: str | EncoderRecord, recipe: int = RECIPE) -> Located:
+    """A record gives exactly the files and the recipe that a model was trained with."""
     require_extra("encoders", "reading photographs or words", "keras_hub", "huggingface_hub")
+    if isinstance(encoder, str):
+        found = _find(encoder, None)
+    else:
+        found, recipe = _find(encoder["name"], encoder["revision"]), encoder.get("recipe", 1)
+    if recipe > RECIPE:
+        raise UserError("this model prepares its input as a newer release does: upgrade zsl-tf")
+    return (
+        dataclasses.replace(found, record={**found.record, "recipe": recipe})
+        if recipe > 1
+        else found
+    )
+
+
+def _find(name: str, revision: str | None) -> Located:
     if name.startswith(HUB):
-        folder = _snapshot(name, revision)
-        return Located({"name": name, "revision": folder.name}, str(folder))
+        folder, is_whole = _snapshot(name, revision)
+        return Located({"name": name, "revision": folder.name}, str(folder), is_whole)
     if not (folder := Path(name).expanduser()).is_dir():
         if not name.replace(".", "").isidentifier() and not name.startswith("kaggle://"):
             raise UserError(
@@ -79,35 +102,63 @@ class _Silent(tqdm):
         super().__init__(*arguments, **options | {"disable": True})
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
-    """A copy on disk comes first, so that runs work offline and keep to one revision."""
-    from huggingface_hub import errors, snapshot_download
+def _snapshot(name: str, revision: str | None) -> tuple[Path, bool]:
+    """A copy on disk comes first, so that runs work offline and keep to one revision.
+
+    With whether the copy is known to have every file that the hub lists.
+    """
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
     options = {"allow_patterns": WANTED, "ignore_patterns": UNWANTED, "revision": revision}
-    fetch = partial(snapshot_download, name.removeprefix(HUB), **options)
+    fetch, copy = partial(snapshot_download, name.removeprefix(HUB), **options), None
 
-    def is_whole(folder: Path) -> bool:
+    def has_weights(folder: Path) -> bool:
         return (folder / "config.json").exists() and any(any(folder.glob(each)) for each in WEIGHTS)
 
+    # The client checks a copy against the hub's list of files, but only if it has kept that list.
+    with contextlib.suppress(OSError, errors.CachedRepoTreeNotFoundError, errors.HFValidationError):
+        if has_weights(folder := Path(fetch(local_files_only=True))):
+            copy = folder
+            get_cached_repo_tree(name.removeprefix(HUB), revision=folder.name)
+            return folder, True
+    fetch = partial(fetch, revision=copy.name) if copy else fetch
     try:
-        with contextlib.suppress(OSError):
-            if is_whole(folder := Path(fetch(local_files_only=True))):
-                return folder
         files = fetch(dry_run=True, tqdm_class=_Silent)
-        size = sum(file.file_size for file in files if file.will_download)
-        note(f"Downloading {name}, once: {size / 1e6:,.0f} MB")
-        folder = Path(fetch())
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise UserError(f"there is no encoder {name}: check its name on huggingface.co") from None
+        if not any(fnmatch(file.filename, each) for file in files for each in WEIGHTS):
+            raise UserError(f"{name} has no weights in safetensors or in Keras's format")
+        if size := sum(file.file_size for file in files if file.will_download):
+            note(f"Downloading {name}, once: {size / 1e6:,.0f} MB")
+        return Path(fetch(tqdm_class=None if size else _Silent)), True
+    except UserError:
+        raise
     # The hub's client passes on the errors of whichever HTTP library it uses.
     except Exception as error:
-        raise DataUnavailable(
-            f"cannot download {name} ({one_line(error)[:80]}): check its name and the network, "
-            "or give a folder that holds it"
-        ) from error
-    if not is_whole(folder):
-        raise UserError(f"{name} has no weights that KerasHub reads, or their download was cut off")
-    return folder
+        if copy:
+            note(f"warning: {name} may lack files, and the hub cannot be asked")
+            return copy, False
+        raise _failure(name, error) from error
+
+
+def _failure(name: str, error: BaseException) -> UserError:
+    from huggingface_hub import errors
+
+    causes = (error, error.__cause__)
+    if any(isinstance(each, errors.GatedRepoError) for each in causes):
+        return UserError(
+            f"{name} is gated: accept its terms at https://huggingface.co/{name.removeprefix(HUB)}"
+            ", then log in with `hf auth login`"
+        )
+    if any(
+        isinstance(e, errors.RepositoryNotFoundError | errors.HFValidationError) for e in causes
+    ):
+        return UserError(
+            f"there is no encoder {name}: check its name on huggingface.co, "
+            "or log in with `hf auth login` if it is private"
+        )
+    return DataUnavailable(
+        f"cannot download {name} ({one_line(error)[:80]}): check its name and the network, "
+        "or give a folder that holds it"
+    )
 
 
 def load_from(located: Located, kind: str, **options: Any) -> Any:
@@ -124,7 +175,8 @@ def load_from(located: Located, kind: str, **options: Any) -> Any:
         return operator.attrgetter(kind)(keras_hub).from_preset(located.preset, **options)
     # Its converters and its downloads raise many unrelated types.
     except Exception as error:
+        advice = "" if Path(located.preset).is_dir() else "check its name and the network, or "
         raise UserError(
-            f"KerasHub cannot load the encoder {name} ({one_line(error)[:160]}): check its name "
-            "and the network, or choose another"
+            f"KerasHub cannot load the encoder {name} ({one_line(error)[:160]}): "
+            f"{advice}choose another"
         ) from error

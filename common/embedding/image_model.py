@@ -1,8 +1,8 @@
-"""An image encoder with its publisher's preprocessing and pooling."""
+"""An image encoder with its publisher's size, normalisation and pooling."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from common.data.rows import blocks
 from common.embedding.hub import Located, load_from
 from common.embedding.pictures import open_picture
 from common.embedding.siglip import ImageTower
 from common.errors import UserError
 
 BATCH = 8
-USUAL_SIDE = 224
+USUAL_SIDE, MOST_TILES = 224, 7
 RESAMPLING = {"nearest": Image.Resampling.NEAREST, "bilinear": Image.Resampling.BILINEAR}
 # These begin their sequence with a class token. Any other output is averaged.
 CLASS_TOKENS = ("DINOV2", "DINOV3", "ViT", "DeiT")
@@ -25,7 +26,11 @@ CLASS_TOKENS = ("DINOV2", "DINOV3", "ViT", "DeiT")
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, crop the middle to `size`, then map each channel's 0 to 255 by scale and offset."""
+    """Resize the whole picture to `size`, then map each channel's 0 to 255 by scale and offset.
+
+    A picture that is twice as long as it is wide, or more, becomes a row of tiles of that size.
+    The first recipe crops the middle instead, as most publishers do.
+    """
 
     size: tuple[int, int]
     # The shorter side before the crop, or else the whole (height, width) before it.
@@ -35,10 +40,26 @@ class Preprocessing:
     offset: Any
     # How half of an odd margin becomes whole pixels. One pixel moves a ResNet's vector by 2%.
     halving: Callable[[float], int] = math.floor
+    recipe: int = 1
+    most_tiles: int = 1
 
     def pixels(self, path: Path) -> np.ndarray:
+        """A stack of tiles, whose vectors are to be averaged."""
         # At several times the final size, a JPEG's reduced decoding leaves no trace.
-        picture, (height, width) = open_picture(path, 3 * max(self.size)), self.size
+        picture, (height, width) = open_picture(path, 3 * max(self.size), self.recipe), self.size
+        if self.recipe == 1:
+            return self._middle(picture)[None]
+        # An odd number, so that the middle of the picture is never cut in two.
+        across, down = (
+            min(2 * (long // (2 * short)) + 1, self.most_tiles)
+            for long, short in (picture.size, picture.size[::-1])
+        )
+        whole = np.asarray(picture.resize((across * width, down * height), self.resample))
+        tiles = whole.reshape(down, height, across, width, 3).swapaxes(1, 2)
+        return tiles.reshape(-1, height, width, 3)
+
+    def _middle(self, picture: Image.Image) -> np.ndarray:
+        height, width = self.size
         if isinstance(self.resized, tuple):
             tall, wide = self.resized
         else:
@@ -64,7 +85,7 @@ def _sides(size: Any) -> tuple[int, int]:
     return (size["height"], size["width"]) if isinstance(size, dict) else (size, size)
 
 
-def _preprocessing(located: Located) -> Preprocessing:
+def _publishers(located: Located) -> Preprocessing:
     """KerasHub's own converters resize otherwise than timm and transformers do."""
     if timm := located.config("config.json").get("pretrained_cfg"):
         size = tuple(timm["input_size"][1:])
@@ -103,15 +124,39 @@ def _preprocessing(located: Located) -> Preprocessing:
     )
 
 
+def preprocessing_of(located: Located) -> Preprocessing:
+    # SigLIP learned from pictures of every shape, each squashed whole.
+    tiles = 1 if located.is_siglip else MOST_TILES
+    return replace(_publishers(located), recipe=located.recipe, most_tiles=tiles)
+
+
+def _deepest(outputs: list[Any], located: Located) -> int:
+    """Of the maps that a pyramid's stages give, it is the smallest."""
+    if len(outputs) == 1:
+        return 0
+    if any(len(each.shape) != 4 for each in outputs):
+        raise UserError(
+            f"the encoder {located.record['name']} has {len(outputs)} outputs, and does not say "
+            "which describes the picture: choose another"
+        )
+    return min(range(len(outputs)), key=lambda n: (outputs[n].shape[1], -outputs[n].shape[3], -n))
+
+
 def _pooled_backbone(located: Located, size: tuple[int, int]) -> Callable[[tf.Tensor], tf.Tensor]:
     backbone = load_from(located, "models.Backbone", image_shape=(*size, 3), dtype="float32")
     if len(backbone.inputs) != 1 or len(backbone.inputs[0].shape) != 4:
         raise UserError(f"{located.record['name']} is not an encoder of images alone")
     name = next(iter(backbone.input)) if isinstance(backbone.input, dict) else None
     has_class_token = type(backbone).__name__.startswith(CLASS_TOKENS)
+    chosen = 0
+    if located.recipe > 1:
+        has_class_token &= getattr(backbone, "use_class_token", True)
+        chosen = _deepest(tf.nest.flatten(backbone.output), located)
 
     def pooled(images: tf.Tensor) -> tf.Tensor:
-        outputs = tf.nest.flatten(backbone({name: images} if name else images, training=False))[0]
+        outputs = tf.nest.flatten(backbone({name: images} if name else images, training=False))[
+            chosen
+        ]
         if has_class_token and outputs.shape.rank == 3:
             return outputs[:, 0]
         return tf.reduce_mean(outputs, axis=list(range(1, outputs.shape.rank - 1)))
@@ -121,7 +166,7 @@ def _pooled_backbone(located: Located, size: tuple[int, int]) -> Callable[[tf.Te
 
 class ImageModel:
     def __init__(self, located: Located) -> None:
-        self.preprocessing = steps = _preprocessing(located)
+        self.preprocessing = steps = preprocessing_of(located)
         # SigLIP's tower chooses for itself what XLA compiles.
         self._uses_xla = not located.is_siglip
         network = (ImageTower if located.is_siglip else _pooled_backbone)(located, steps.size)
@@ -133,9 +178,19 @@ class ImageModel:
         )
 
     def vectors(self, pictures: list[np.ndarray]) -> np.ndarray:
-        """Of up to BATCH pictures. Under XLA a short batch is filled, so that it compiles once."""
-        filled = pictures + [pictures[0]] * (BATCH - len(pictures)) * self._uses_xla
-        return self._encode(np.stack(filled)).numpy()[: len(pictures)]
+        """`pictures` are stacks of tiles."""
+        tiles = np.concatenate(pictures)
+        found = np.concatenate([self._of_batch(tiles[each]) for each in blocks(len(tiles), BATCH)])
+        ends = np.cumsum([*map(len, pictures)])
+        return np.array([each.mean(axis=0) for each in np.split(found, ends[:-1])])
+
+    def _of_batch(self, tiles: np.ndarray) -> np.ndarray:
+        """XLA compiles for each size, so it gets whole batches or single tiles."""
+        if not self._uses_xla:
+            return self._encode(tiles).numpy()
+        if 2 * len(tiles) <= BATCH:
+            return np.concatenate([self._encode(tile[None]) for tile in tiles])
+        return self._encode(np.resize(tiles, (BATCH, *tiles.shape[1:]))).numpy()[: len(tiles)]
 
 
 @lru_cache(maxsize=2)

@@ -1,4 +1,4 @@
-"""What can be read of a SigLIP model's files without TensorFlow."""
+"""What can be read of an encoder's weights without TensorFlow."""
 
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ from common.errors import UserError, one_line
 class Weights:
     """The tensors whose names begin with `prefix`. Each is read only when it is asked for."""
 
-    def __init__(self, located: Located, prefix: str = "") -> None:
+    def __init__(self, located: Located, prefix: str = "", folder: str = "") -> None:
         # It gives NumPy the type bfloat16, in which some copies are stored.
         import ml_dtypes  # noqa: F401
         from safetensors import SafetensorError, safe_open
 
         self._name, self._prefix = located.record["name"], prefix
         try:
-            files = [safe_open(path, "np") for path in Path(located.preset).glob("*.safetensors")]
+            files = [
+                safe_open(path, "np") for path in Path(located.preset, folder).glob("*.safetensors")
+            ]
         except SafetensorError as error:
             raise UserError(
                 f"the weights in {located.preset} are damaged ({one_line(error)}): fetch them again"

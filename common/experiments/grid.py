@@ -115,6 +115,8 @@ def _axes(texts: tuple[str, ...]) -> dict[str, list[str]]:
             raise UserError(f"--vary names {name} twice")
         if name in presets.INCIDENTAL:
             raise UserError(f"--{name} changes no result, so it cannot be varied")
+        if name in presets.NOT_COMPARED:
+            raise UserError(f"--{name} cannot be varied: give each its own --output_dir")
         axes[name] = values
     return axes
 

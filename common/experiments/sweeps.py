@@ -1,6 +1,7 @@
 """Running the points of a sweep that are not finished yet."""
 
 import contextlib
+import dataclasses
 import shutil
 from collections import defaultdict
 from collections.abc import Generator
@@ -27,7 +28,8 @@ def prepare_jobs(
     """Fetch and check each dataset once. Returns the jobs, and gaps by folder name."""
     by_data: dict[DataSettings, list[Point]] = defaultdict(list)
     for point in points:
-        by_data[point.settings.data].append(point)
+        settings = RunFolder(output_dir / point.folder_name).continuing(point.settings)
+        by_data[settings.data].append(dataclasses.replace(point, settings=settings))
     jobs: dict[str, Job] = {}
     gaps: dict[str, str] = {}
     outdated = []

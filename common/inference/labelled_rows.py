@@ -12,8 +12,7 @@ from common.data.class_vectors import first_row_number
 from common.data.dataset import require_finite
 from common.data.delimited import is_number
 from common.data.label_table import Answer, read_answers
-from common.data.own import FEATURE_FILES, list_examples
-from common.data.photographs import class_folders
+from common.data.own import FEATURE_FILES, Labelled, list_examples
 from common.data.rows import view
 from common.embedding.embedder import Embedder
 from common.errors import UserError
@@ -33,9 +32,12 @@ def feature_file(folder: Path) -> Path | None:
 
 
 def read_examples(
-    place: Path, features: Path | None, model: Classifier, embedder: Embedder
+    place: Path, features: Path | None, model: Classifier, embedder: Embedder, is_test: bool
 ) -> LabelledRows:
-    """From a folder, or from a CSV that names photographs or rows of `features`."""
+    """From a folder, or from a CSV that names photographs or rows of `features`.
+
+    Of a folder that is split, they are the test rows or else the others.
+    """
     if not place.exists():
         raise UserError(f"{place} is missing")
     if place.is_dir() and features:
@@ -48,11 +50,22 @@ def read_examples(
     elif not place.is_dir():
         files = {_photograph(answer, place): answer.name for answer in read_answers(place, "file")}
         rows, names = _embedded([*files], [*files.values()], model, embedder)
-    elif feature_file(place):
-        rows, names = _from_features(place, model)
     else:
-        listed = class_folders(place / "images" if (place / "images").is_dir() else place)
-        rows, names = _embedded(*listed, model, embedder)
+        return of_listed(list_examples(place), model, embedder, is_test)
+    return LabelledRows(rows, _own_labels(names, model))
+
+
+def of_listed(
+    listed: Labelled, model: Classifier, embedder: Embedder, is_test: bool
+) -> LabelledRows:
+    numbers = np.arange(len(listed.names))
+    numbers = numbers if listed.is_test is None else numbers[listed.is_test == is_test]
+    if listed.features:
+        rows, names = _from_features(listed, model)
+        rows, names = view(rows, numbers), [names[n] for n in numbers]
+    else:
+        paths = [listed.photographs[n] for n in numbers.tolist()]
+        rows, names = _embedded(paths, [listed.names[n] for n in numbers], model, embedder)
     return LabelledRows(rows, _own_labels(names, model))
 
 
@@ -71,8 +84,7 @@ def _embedded(
     return found.vectors, [names[row] for row in found.kept]
 
 
-def _from_features(folder: Path, model: Classifier) -> tuple[np.ndarray, list[str]]:
-    listed = list_examples(folder)
+def _from_features(listed: Labelled, model: Classifier) -> tuple[np.ndarray, list[str]]:
     assert listed.features and listed.file
     source, names = str(listed.file), listed.names
     require_finite(listed.features.values, source)
@@ -84,13 +96,19 @@ def _from_features(folder: Path, model: Classifier) -> tuple[np.ndarray, list[st
         )
     if blank := [number for number, name in enumerate(names, 1) if not name]:
         raise UserError(f"{listed.place}: example {blank[0]} has a blank label")
-    distinct, index = set(names), ClassIndex(model.names, "the model")
-    are_numbers = all(is_number(name) and index.find(name) is None for name in distinct)
-    if are_numbers and (listing := folder / "classes.txt").exists():
-        classes = read_names(listing)
-        first = first_row_number(distinct, len(classes), str(listing), "use the classes' names")
-        names = [classes[int(float(name.replace(",", "."))) - first] for name in names]
-    return view(given.values), names
+    index = ClassIndex(model.names, "the model")
+    is_known = any(index.find(name) is not None for name in set(names))
+    return given.values, names if is_known else unnumbered(listed)
+
+
+def unnumbered(listed: Labelled) -> list[str]:
+    """Labels that are all numbers stand for the lines of a classes.txt, if there is one."""
+    names, listing = listed.names, listed.place.with_name("classes.txt")
+    if not (listed.features and all(map(is_number, set(names))) and listing.exists()):
+        return names
+    classes = read_names(listing)
+    first = first_row_number(set(names), len(classes), str(listing), "use the classes' names")
+    return [classes[int(float(name.replace(",", "."))) - first] for name in names]
 
 
 def _own_labels(names: list[str], model: Classifier) -> list[Label]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from common.data.arrays import Label
 from common.errors import UserError
-from common.files import PARTIAL_PREFIX, atomic, file_digest, write_json
+from common.files import atomic, file_digest, write_json
 from common.formats import FORMAT_VERSION, read_versioned
 from common.inference.provenance import Provenance
 from common.settings import ScoringSettings
@@ -56,7 +56,7 @@ class Manifest:
         for name, digest in digests.items():
             _waiting(folder, name, digest).replace(folder / name)
         stale = {*MODEL_FILES, ESTIMATOR} - {*digests, CLASSES}
-        for pattern in (*stale, f"{WAITING}*", f"{PARTIAL_PREFIX}{WAITING}*"):
+        for pattern in (*stale, f"{WAITING}*"):
             for path in folder.glob(pattern):
                 path.unlink()
 

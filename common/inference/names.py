@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from common.data.class_names import readable, says_nothing
+from common.data.class_names import readable, says_nothing, twins, warn_of_twins
 from common.data.dataset import EncoderRecord
-from common.embedding.embedder import Embedder, locate
+from common.embedding.embedder import Embedder
 from common.embedding.vision_language import logit_line
 from common.errors import UserError, note
 from common.features.steps import Affine, Chain, Select, Sum, times
@@ -39,8 +39,8 @@ def _is_article(description: str) -> bool:
 
 def _texts(prompt: str, name: str, descriptions: Sequence[str]) -> list[str]:
     """Those whose vectors are averaged for one class."""
-    if descriptions and says_nothing(name):
-        return list(descriptions)
+    if says_nothing(name):
+        return list(descriptions) or [prompted(prompt, "something")]
     captions = [each for each in descriptions if not _is_article(each)]
     return [prompted(prompt, name, each) for each in ("", *captions)]
 
@@ -72,11 +72,20 @@ class Names:
         if any(any(map(_is_article, its)) and not says_nothing(n) for n, its in described.items()):
             note(f"Descriptions of over {CAPTION_WORDS} words are passed over: names match better")
         texts += [[prompted(PROMPT, each)] for each in ANYTHING_ELSE]
-        line = logit_line(locate(encoder))
+        line = logit_line(embedder.locate(encoder))
         vectors, record = dataclasses.replace(embedder, text_encoder=encoder).texts(texts)
         return cls(
             tuple(described), vectors[: len(described)], vectors[len(described) :], *line
         ), record
+
+    def warn_of_twins(self, described: Mapping[str, Sequence[str]]) -> None:
+        """Of those among the classes of `described`, and of names that are only codes."""
+        codes = [name for name, texts in described.items() if says_nothing(name) and not texts]
+        if codes:
+            note(f"These names describe nothing, so only examples count: {'; '.join(codes)}")
+        told = described.keys() - set(codes)
+        groups = twins(self.classes, self.vectors)
+        warn_of_twins([each for each in groups if told.intersection(each)], are_words=True)
 
     def __add__(self, more: "Names") -> "Names":
         vectors = np.concatenate([self.vectors, more.vectors])

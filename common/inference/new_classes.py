@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from common import device
-from common.data.class_names import ClassIndex, normalise, readable
+from common.data.class_names import ClassIndex, normalise, readable, twins, warn_of_twins
 from common.data.class_vectors import Attributes
 from common.data.own import with_text
 from common.embedding.embedder import Embedder
@@ -48,11 +48,14 @@ def with_new_classes(
     if not new:
         return classifier
     names = sorted(new, key=normalise)
+    vectors = np.array([new[name] for name in names], np.float32)
+    groups = twins([*classifier.names, *names], np.concatenate([classifier.semantics, vectors]))
+    warn_of_twins([each for each in groups if each[-1] in new], are_words=attributes is None)
     if classifier.named:
         more = _names_of(classifier, dict.fromkeys(names, ()), embedder)
         classifier = dataclasses.replace(classifier, named=classifier.named + more)
     with device.working_on(embedder.start()):
-        return _grown(classifier, names, np.array([new[name] for name in names], np.float32))
+        return _grown(classifier, names, vectors)
 
 
 def _names_of(
@@ -75,6 +78,7 @@ def _with_names(
     if not (new and old.named):
         return old
     named = old.named + (more := _names_of(old, new, embedder))
+    named.warn_of_twins(new)
     grown = dataclasses.replace(
         old.extended(more.classes, more.vectors), named=named, zero_shot=indifferent(named.classes)
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from common.data.catalog import absolute_if_folder
 from common.data.class_names import ClassIndex
-from common.embedding.embedder import Embedder, locate
+from common.embedding.embedder import Embedder
 from common.errors import UserError
 from common.features.steps import Chain, Select, times
 from common.inference.heads import Head
@@ -43,6 +43,16 @@ def blank(names: Sequence[str], width: int, **provenance: Any) -> dict[str, Any]
     }
 
 
+def with_descriptions(
+    names: Sequence[str], descriptions: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """Each of `names` with its descriptions, if any, and then the other described classes."""
+    index, described = ClassIndex(names, "the list of classes"), {n: list[str]() for n in names}
+    for name, texts in descriptions.items():
+        described[name if (position := index.find(name)) is None else names[position]] = texts
+    return described
+
+
 def named(
     described: Mapping[str, Sequence[str]],
     encoder: str,
@@ -53,6 +63,7 @@ def named(
     """The fields of a `Classifier` that goes by the names."""
     blank(list(described), 0)  # it refuses a bad list before anything is downloaded
     names, record = Names.of(described, encoder, prompt, embedder)
+    names.warn_of_twins(described)
     fields = blank(
         names.classes,
         names.width,
@@ -71,7 +82,9 @@ def with_second_encoder(model: "Classifier", embedder: Embedder) -> "Classifier"
     origin, lessons = model.provenance, model.lessons
     if origin.image_encoder or not origin.second_encoder or len(lessons.digests) or lessons.piles:
         return model
-    origin = dataclasses.replace(origin, image_encoder=locate(origin.second_encoder).record)
+    origin = dataclasses.replace(
+        origin, image_encoder=embedder.locate(origin.second_encoder).record
+    )
     nothing = no_examples(width := origin.embedder(embedder).image_width())
     return dataclasses.replace(
         model, provenance=origin, width=width, lessons=Lessons(nothing, nothing)

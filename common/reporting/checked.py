@@ -102,6 +102,6 @@ def of_examples(model: Classifier) -> Iterator[str]:
             yield "The names did not help, so give examples of every class."
 
 
-def of_held_out(model: Classifier, rows: np.ndarray, labels: np.ndarray) -> str:
+def of_held_out(model: Classifier, rows: np.ndarray, labels: np.ndarray, what: str) -> str:
     right = model.predict(rows) == labels
-    return f"On the classes of unseen.txt, which it was not taught: {accuracy_text(right)}."
+    return f"On {what}: {accuracy_text(right)}."

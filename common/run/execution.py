@@ -63,7 +63,7 @@ def main(method: str, usage: str, arguments: list[str], *others: type[Group]) ->
     settings, output = parse(method, arguments, usage, *others)
     path = Path(output.output_dir or Path("runs") / presets.folder_name(settings)).expanduser()
     folder = RunFolder(path)
-    folder.require_same(settings)
+    folder.require_same(settings := folder.continuing(settings))
     dataset = load(settings)
     results = execute(
         settings, dataset, folder, time.perf_counter() - start, retrain=output.retrain
@@ -75,7 +75,13 @@ def main(method: str, usage: str, arguments: list[str], *others: type[Group]) ->
 def read(data: DataSettings, runtime: RuntimeSettings) -> Dataset:
     """With any photographs and descriptions embedded."""
     start = partial(device.start, runtime)
-    embedder = Embedder(data.image_encoder, data.text_encoder, data.skip_unreadable, start)
+    embedder = Embedder(
+        data.image_encoder,
+        data.text_encoder,
+        data.skip_unreadable,
+        start,
+        recipe=data.encoder_recipe,
+    )
     return catalog.load(data, embedder)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -114,6 +115,14 @@ class RunFolder:
         values = {name: value for name, value in identity["settings"].items() if name in known}
         return presets.resolve(identity["method"], presets.as_flags(values))
 
+    def continuing(self, settings: RunSettings) -> RunSettings:
+        """A run that is already here goes on preparing its photographs and words as it did."""
+        if not self._identity.exists():
+            return settings
+        stored = self.identity().get("settings", {}).get("encoder_recipe", 1)
+        recipe = min(stored, settings.data.encoder_recipe)
+        return replace(settings, data=replace(settings.data, encoder_recipe=recipe))
+
     def given(self) -> list[str]:
         """The settings in which the run departed from the presets of its day."""
         identity = self.identity()
@@ -218,7 +227,7 @@ class RunFolder:
 
 
 def _differences(stored: RunSettings, given: RunSettings) -> dict[str, str]:
-    ignored = {*presets.INCIDENTAL, "export"}
+    ignored = {*presets.NOT_COMPARED, "export"}
     if catalog.is_folder(stored.data) and catalog.is_folder(given.data):
         ignored.add("dataset")  # the fingerprint speaks for it
     if stored.data.images and given.data.images:

@@ -10,15 +10,15 @@ import numpy as np
 from common import device, presets
 from common.data import arrays, catalog
 from common.data.class_lists import read_names
-from common.data.class_names import ClassIndex, normalise
+from common.data.class_names import ClassIndex, distinct
 from common.data.class_vectors import read_attributes
 from common.data.descriptions import read_descriptions
-from common.data.own import Labelled, list_examples
+from common.data.own import Labelled, list_examples, names_as_descriptions
 from common.embedding.embedder import Embedder
-from common.errors import UserError
+from common.errors import UserError, note
 from common.inference import no_method
 from common.inference.classifier import Classifier
-from common.inference.labelled_rows import read_examples
+from common.inference.labelled_rows import of_listed, unnumbered
 from common.inference.manifest import CLASSES, Manifest, require_replaceable
 from common.inference.provenance import NO_METHOD
 from common.reporting.checked import of_examples, of_held_out
@@ -36,11 +36,6 @@ def default_folder(settings: RunSettings, classes: Sequence[str]) -> Path:
     return Path("runs") / f"{source}-{digest[:10]}"
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
-    """In the first spelling of each."""
-    return [*{normalise(name): name for name in reversed(names)}.values()][::-1]
-
-
 def _of_names(
     described: dict[str, list[str]], settings: RunSettings, embedder: Embedder
 ) -> Classifier:
@@ -53,10 +48,10 @@ def _untaught(
     folder: Path, listed: Labelled, more: Sequence[str], settings: RunSettings, embedder: Embedder
 ) -> Classifier:
     words, table = folder / "descriptions.csv", folder / "attributes.csv"
-    descriptions = read_descriptions(words) if words.exists() else {}
+    labelled = ClassIndex(names := distinct(unnumbered(listed)), str(listed.place))
+    descriptions = read_descriptions(words, names) if words.exists() else {}
     more = [*more, *descriptions, *(read_attributes(table).class_names if table.exists() else ())]
-    labelled = ClassIndex(names := _distinct(listed.names), str(listed.place))
-    names += (others := _distinct([name for name in more if labelled.find(name) is None]))
+    names += (others := distinct(name for name in more if labelled.find(name) is None))
     if listed.features:
         if others:
             raise UserError(
@@ -65,9 +60,8 @@ def _untaught(
             )
         width, headings = listed.features.values.shape[1], listed.features.headings
         return Classifier(**no_method.blank(names, width, feature_names=headings))
-    index = ClassIndex(names, str(folder))
-    by_position = {index.find(name): texts for name, texts in descriptions.items()}
-    described = {name: by_position.get(position, []) for position, name in enumerate(names)}
+    described = no_method.with_descriptions(names, descriptions)
+    names_as_descriptions([name for name in others if not described[name]], str(folder))
     return _of_names(described, settings, embedder).before_photographs(embedder)
 
 
@@ -76,8 +70,10 @@ def _from_folder(
 ) -> tuple[Classifier, list[str]]:
     """The classes of unseen.txt are not taught. With what to say of it."""
     unseen = read_names(path) if (path := folder / "unseen.txt").exists() else []
-    model = _untaught(folder, list_examples(folder), [*classes, *unseen], settings, embedder)
-    rows, labels = read_examples(folder, None, model, embedder)
+    model = _untaught(
+        folder, listed := list_examples(folder), [*classes, *unseen], settings, embedder
+    )
+    rows, labels = of_listed(listed, model, embedder, is_test=False)
     index = ClassIndex(model.names, str(folder))
     untaught = set(map(index.find, unseen))
     held_out = np.array([index.find(str(label)) in untaught for label in labels])
@@ -90,7 +86,11 @@ def _from_folder(
     model = model.with_examples(rows[~held_out], names[~held_out])
     lines = list(of_examples(model))
     if held_out.any() and settings.data.test:
-        lines.append(of_held_out(model, rows[held_out], names[held_out]))
+        untaught_classes = "the classes of unseen.txt, which it was not taught"
+        lines.append(of_held_out(model, rows[held_out], names[held_out], untaught_classes))
+    if listed.is_test is not None and settings.data.test:
+        rows, labels = of_listed(listed, model, embedder, is_test=True)
+        lines.append(of_held_out(model, rows, np.array(labels, object), "the test split"))
     return model, lines
 
 
@@ -98,7 +98,11 @@ def train(settings: RunSettings, classes: Sequence[str], output: Path) -> None:
     """`classes` are more names, beside those of the dataset's folder if there is one."""
     require_replaceable(output, NO_METHOD)
     start = partial(device.start, settings.runtime)
-    embedder = Embedder(skip_unreadable=settings.data.skip_unreadable, start=start)
+    embedder = Embedder(
+        skip_unreadable=settings.data.skip_unreadable,
+        start=start,
+        recipe=settings.data.encoder_recipe,
+    )
     if catalog.is_folder(settings.data):
         model, lines = _from_folder(
             Path(catalog.locate(settings.data) or ""), classes, settings, embedder
@@ -107,6 +111,8 @@ def train(settings: RunSettings, classes: Sequence[str], output: Path) -> None:
         model = _of_names(arrays.as_named(classes)[0], settings, embedder)
         lines = ["It has had no examples, so its accuracy is not known: see zsl evaluate."]
     start()
+    if classes:
+        note(f"Classes by name ({len(classes):,}): {'; '.join(classes)}")
     model.save(output)
     examples = len(model.lessons.examples.labels)
     print(

@@ -200,4 +200,6 @@ class Gan(KerasInterface):
             shape = (row_count(semantics), self.noise_size)
             noise = tf.random.stateless_normal(shape, self._stream(2, self._calls), alg="philox")
             self._calls.assign_add(1)
-        return self.released(tf.concat([semantics, noise], axis=1), training=False)
+        rows = self.released(tf.concat([semantics, noise], axis=1), training=False)
+        # XLA drops assertions, and would take the nearest class for one that does not exist.
+        return tf.where(self.are_classes(labels)[:, None], rows, float("nan"))

@@ -98,8 +98,13 @@ class KerasInterface(keras.Model):
         for name in ("sample_weight", "class_weight"):
             if options.get(name) is not None:
                 raise UserError(f"fit takes no {name}")
+        # Keras prepares the validation data here, and not in `evaluate`.
+        if isinstance(held_out := options.get("validation_data"), tuple | list):
+            self._checked(held_out[1])
+        elif held_out is not None:
+            options["validation_data"] = self._checked_pair(held_out, None)[0]
         if y is None:
-            return super().fit(**options)
+            return super().fit(**options | {"x": self._checked_pair(x, None)[0]})
         features, labels = self._checked_arrays(x, y)
         size = batch_size or self._shared.batch_size
         if not options.get("shuffle", True):
@@ -136,12 +141,63 @@ class KerasInterface(keras.Model):
         shapes = (tf.TensorSpec((size, features.shape[1])), tf.TensorSpec((size,), tf.int64))
         return tf.data.Dataset.from_generator(batches, output_signature=shapes)
 
-    def class_indices(self, labels: tf.Tensor) -> tf.Tensor:
+    def are_classes(self, labels: tf.Tensor) -> tf.Tensor:
         labels = tf.cast(tf.reshape(labels, [-1]), tf.int64)
+        return (labels >= 0) & (labels < self._classes)
+
+    def class_indices(self, labels: tf.Tensor) -> tf.Tensor:
         # A GPU would gather zeros for an unknown class, and say nothing.
-        known = tf.reduce_all((labels >= 0) & (labels < self._classes))
-        tf.debugging.Assert(known, [f"class indices go from 0 to {self._classes - 1}"])
-        return labels
+        tf.debugging.Assert(tf.reduce_all(self.are_classes(labels)), [self._class_range()])
+        return tf.cast(tf.reshape(labels, [-1]), tf.int64)
+
+    def _class_range(self) -> str:
+        return f"class indices go from 0 to {self._classes - 1}"
+
+    def _checked(self, given: Any, labels_of: Callable[[Any], Any] = lambda batch: batch) -> Any:
+        """XLA drops the assertion of `class_indices`, so batches are checked before it."""
+
+        def checked(batch: Any) -> Any:
+            if (labels := labels_of(batch)) is None:
+                return batch
+            if not tf.executing_eagerly():
+                self.class_indices(labels)
+            elif not np.all(self.are_classes(np.asarray(labels))):
+                raise UserError(self._class_range())
+            return batch
+
+        if isinstance(given, tf.distribute.DistributedDataset):
+            return given
+        if isinstance(given, tf.data.Dataset):
+            return given.map(lambda *batch: checked(batch if len(batch) > 1 else batch[0]))
+        if isinstance(given, Iterator):
+            return (checked(batch) for batch in given)
+        if isinstance(given, keras.utils.PyDataset):
+            for number in range(given.num_batches or 0) if self.jit_compile else ():
+                checked(given[number])
+            return given
+        return checked(given)
+
+    def _checked_pair(self, x: Any, y: Any) -> tuple[Any, Any]:
+        def labels_of(batch: Any) -> Any:
+            return batch[1] if isinstance(batch, tuple | list) and len(batch) == 2 else None
+
+        return (self._checked(x, labels_of), y) if y is None else (x, self._checked(y))
+
+    def predict(self, x: Any, *arguments: Any, **options: Any) -> Any:
+        x = self._checked(x, lambda batch: batch[0] if isinstance(batch, tuple) else batch)
+        return super().predict(x, *arguments, **options)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return super().predict_on_batch(self._checked(x))
+
+    def evaluate(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().evaluate(*self._checked_pair(x, y), *arguments, **options)
+
+    def train_on_batch(self, x: Any, y: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().train_on_batch(*self._checked_pair(x, y), *arguments, **options)
+
+    def test_on_batch(self, x: Any, y: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().test_on_batch(*self._checked_pair(x, y), *arguments, **options)
 
     def replica_step(self, data: Any, step: StepContext) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """A step on any number of rows, even none: its losses, and that number."""
