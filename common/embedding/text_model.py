@@ -47,9 +47,12 @@ class TextModel:
         prefix = self._recipe.prefix.strip()
         self._start = self._tokens.start + (self._tokens(prefix) if prefix else [])
         stated = located.config("sentence_bert_config.json")
-        window = stated.get("max_seq_length") or min(
-            getattr(backbone, "max_sequence_length", 512), 512
-        )
+        window = min(getattr(backbone, "max_sequence_length", 512), 512)
+        if located.recipe > 1:
+            window = min(
+                located.config("tokenizer_config.json").get("model_max_length", window), window
+            )
+        window = stated.get("max_seq_length") or window
         self._room = window - len(self._start + self._tokens.end)
         self._lowers = stated.get("do_lower_case") and located.recipe > 1
 
