@@ -14,6 +14,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 NETWORK = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
+os.environ["ZSL_ENCODER_PRECISION"] = "float32"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 device.start(RuntimeSettings())
 

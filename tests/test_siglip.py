@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from common import ImageEncoder, TextEncoder
-from common.embedding import hub
+from common.embedding import hub, precision
 from common.embedding.vision_language import logit_line
 from common.errors import UserError
 from tests import tiny_siglip
@@ -41,12 +41,12 @@ def test_both_towers_give_the_publishers_vectors(model, picture):
 
 
 def test_bfloat16_is_near_and_is_cached_apart(model, picture, monkeypatch):
-    monkeypatch.setenv(hub.PRECISION, "bfloat16")
+    monkeypatch.setenv(precision.VARIABLE, "bfloat16")
     rough = ImageEncoder(model).transform([picture])[0]
     assert rough @ IMAGE > 0.99
     assert np.abs(rough - IMAGE).max() > 1e-4
     assert TextEncoder(model).transform(["this is a red sky."])[0] @ TEXT > 0.99
-    monkeypatch.setenv(hub.PRECISION, "float32")
+    monkeypatch.setenv(precision.VARIABLE, "float32")
     np.testing.assert_allclose(ImageEncoder(model).transform([picture])[0], IMAGE, atol=2e-5)
 
 
@@ -89,3 +89,17 @@ def test_a_downloads_size_is_said_before_it_starts(model, monkeypatch, capsys):
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert hub.locate("hf://a/b").is_siglip
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("seconds", "expected"), [(0.4, "bfloat16"), (0.9, "float32")])
+def test_bfloat16_needs_the_instructions_and_a_gain_that_is_timed_once(
+    monkeypatch, seconds, expected
+):
+    monkeypatch.delenv(precision.VARIABLE)
+    times = {"float32": 1, "bfloat16": seconds}
+    monkeypatch.setattr("common.embedding.siglip.block_seconds", times.pop)
+    monkeypatch.setattr(precision, "_instructions", frozenset)
+    assert precision.chosen() == "float32"
+    monkeypatch.setattr(precision, "_instructions", lambda: {"amx_bf16"})
+    assert precision.chosen() == precision.chosen() == expected

@@ -26,6 +26,7 @@ TEXT_HEADINGS = (
     "descrizione", "descrição", "beschrijving", "omschrijving", "opis", "описание", "描述", "説明",
 )  # fmt: skip
 CLASS_HEADINGS = (*NAME_HEADINGS, "species", "category")
+NOT_TEXTS = ("source", "url", "link", "id", "author", "licence", "license")
 # A cell of so few words may be a heading, or part of a name.
 FEW_WORDS = 2
 
@@ -71,7 +72,10 @@ def _headed_columns(path: Path, header: list[str]) -> _Columns:
     if len(others) > 2 - len(texts) and normalise(header[0]) in (*INDEX_HEADINGS, "id"):
         others = others[1:]
     name = next(iter(others), 0) if named is None else named
-    if len(texts := texts or [n for n in others if n != name]) != 1:
+    texts = texts or [n for n in others if n != name and heading_key(header[n]) not in NOT_TEXTS]
+    if not texts:
+        raise UserError(f"{path} has no column headed `description`")
+    if len(texts) > 1:
         raise UserError(
             f"{path}: the text could be that of {' or '.join(repr(header[n]) for n in texts)}; "
             "head one column `description`"

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import operator
-import os
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
@@ -15,6 +14,7 @@ from typing import Any
 from tqdm import tqdm
 
 from common.data.dataset import EncoderRecord
+from common.embedding import precision
 from common.errors import DataUnavailable, UserError, note, one_line, require_extra
 from common.files import file_digest, read_json
 from common.settings import RECIPE
@@ -23,7 +23,6 @@ HUB = "hf://"
 WEIGHTS = ("*.safetensors", "*.weights.h5", "*.weights.json")
 WANTED = [*WEIGHTS, "*.json", "*.txt", "*.model", "*.spm"]
 UNWANTED = ["onnx/*", "openvino/*"]
-PRECISION = "ZSL_ENCODER_PRECISION"
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,7 @@ class Located:
     @property
     def precision(self) -> str:
         """Only SigLIP can run in bfloat16."""
-        asked = os.environ.get(PRECISION) or "float32"
-        if asked not in ("float32", "bfloat16"):
-            raise UserError(f"{PRECISION} must be float32 or bfloat16, not {asked!r}")
-        return asked if self.is_siglip else "float32"
+        return precision.chosen() if self.is_siglip else "float32"
 
 
 def locate(encoder: str | EncoderRecord, recipe: int = RECIPE) -> Located:

@@ -5,6 +5,7 @@ oneDNN does fastest, and XLA fuses whatever lies between two of them.
 """
 
 import string
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,6 +63,18 @@ def _attended(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tens
     _, heads, _, size = keys.shape
     shares = _shares(tf.matmul(queries, keys, transpose_b=True), size)
     return tf.reshape(tf.transpose(tf.matmul(shares, values), (0, 2, 1, 3)), (-1, heads * size))
+
+
+def block_seconds(dtype: str) -> float:
+    """The time of a block's kinds of work, at the usual size and on one picture's tokens."""
+    rows, kernel, bias = (tf.ones(shape, dtype) for shape in ((196, 768), (2304, 768), (2304,)))
+
+    @tf.function(autograph=False)
+    def work(rows: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        inner = tf.matmul(rows, kernel, transpose_b=True)
+        return _attended(*_by_head(inner, bias, (196, 3, 12, 64))), _activated(inner, bias)
+
+    return min(timeit.repeat(lambda: work(rows, kernel), number=1, repeat=6))
 
 
 class _Tower(keras.Model):

@@ -119,8 +119,8 @@ class RunFolder:
         """A run that is already here goes on preparing its photographs and words as it did."""
         if not self._identity.exists():
             return settings
-        stored = self.identity().get("settings", {}).get("encoder_recipe", 1)
-        recipe = min(stored, settings.data.encoder_recipe)
+        stored = self.identity().get("settings", {}).get("encoder_recipe") or 1
+        recipe = min(int(stored), settings.data.encoder_recipe)
         return replace(settings, data=replace(settings.data, encoder_recipe=recipe))
 
     def given(self) -> list[str]:
