@@ -9,6 +9,7 @@ setup(
     package_data={
         "flags": ["*.cfg", "*/*.cfg", "*/*.json"],
         "common.reporting": ["*.json", "*.csv"],
+        "common.web": ["page/*"],
     },
     entry_points={"console_scripts": ["zsl = common.zsl:main"]},
     install_requires=[
@@ -45,6 +46,7 @@ setup(
             "sentencepiece>=0.2",
             "tokenizers>=0.22",
         ],
+        "web": ["fastapi>=0.115,<1", "uvicorn>=0.30,<1", "python-multipart>=0.0.18"],
         "tensorboard": ["tensorboard>=2.20,<3"],
         "ray": ["ray>=2.61,<3"],
         "test": [
@@ -53,6 +55,7 @@ setup(
             "hypothesis>=6.100,<7",
             "hdf5storage>=0.2,<0.3",
             "pandas>=2.2",
+            "playwright>=1.50",
             "import-linter>=2.3,<3",
             "ruff>=0.17,<0.18",
             "mypy>=2.5,<2.6",

@@ -18,8 +18,16 @@ class _Lines(tqdm):
         return True
 
 
-def progress_bar(name: str, total: int | None, unit: str, initial: int = 0) -> Any:
-    options = {"desc": name, "total": total, "unit": unit, "initial": initial}
+def progress_bar(
+    name: str, total: int | None, unit: str, initial: int = 0, is_shown: bool = True
+) -> Any:
+    options = {
+        "desc": name,
+        "total": total,
+        "unit": unit,
+        "initial": initial,
+        "disable": not is_shown,
+    }
     if sys.stderr.isatty():
         return tqdm(mininterval=0.2, **options)
     line = "{desc}: {n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left{postfix}"

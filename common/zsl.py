@@ -8,6 +8,7 @@ from common.errors import UserError
 COMMANDS = {
     "train": "train and score a classifier",
     "predict": "classify features or photographs with it",
+    "review": "sort a pile of photographs on a page that asks and learns",
     "adapt": "improve it with a few examples, or with unlabelled ones",
     "evaluate": "score it on rows that you have checked",
     "report": "write a page that shows why it errs",

@@ -23,6 +23,7 @@ from common.data.descriptions import read_descriptions
 from common.data.feature_files import Features
 from common.data.own import names_as_descriptions
 from common.data.photographs import photographs_at
+from common.data.sorted_folders import require_apart, sort_into
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.files import require_new, write_csv, write_text
@@ -44,7 +45,7 @@ from common.settings import (
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
-    "reject", "probabilities", "report", "overwrite",
+    "reject", "probabilities", "sort_into", "ask",
 )  # fmt: skip
 USUAL_LOSS = 0.05
 NAMES_SHOWN = 200
@@ -74,6 +75,9 @@ class PredictSettings(Group):
     )  # fmt: skip
     probabilities: bool = setting(False, "add a column of calibrated probabilities")
     min_probability: float = setting(0.0, "leave the class empty below this", at_least=0, at_most=1)
+    ask: int = setting(0, "print this many pictures or rows to label next", at_least=0)
+    sort_into: str = setting("", "copy the photographs into a folder for each class, within this")
+    link: bool = setting(False, "--sort_into makes symbolic links in place of copies")
     explain: bool = setting(False, "name the attributes that favour a class over the runner-up")
     report: str = setting("", "an HTML page to write, of the photographs by predicted class")
     device: str = setting("auto", "for encoders and added classes; scoring needs no GPU", DEVICES)
@@ -86,7 +90,14 @@ def _path(text: str) -> Path:
 def _check(settings: PredictSettings) -> None:
     if not (settings.run_dir or (settings.images and (settings.classes or settings.descriptions))):
         raise UserError("--run_dir is required, or else --images with --classes or --descriptions")
-    require_flags(settings, "output")
+    if not (settings.ask or settings.sort_into):
+        require_flags(settings, "output")
+    if settings.sort_into:
+        if not settings.images:
+            raise UserError("--sort_into copies photographs, so it needs --images")
+        require_apart(_path(settings.sort_into), photographs_at(map(_path, settings.images)))
+    elif settings.link:
+        raise UserError("--link goes with --sort_into")
     if settings.run_dir and (settings.prompt, settings.names_encoder) != (PROMPT, NAMES_ENCODER):
         raise UserError("a saved model keeps its own --prompt and --names_encoder")
     if bool(settings.features) == bool(settings.images):
@@ -190,7 +201,10 @@ def _columns(
                 columns |= _explanations(model, settings.among, block.values[own], best, shown)
             yield {heading: column.ravel() for heading, column in columns.items()}
     kind = "photographs" if settings.images else "rows"
-    note(f"Classified {done:,} {kind} among {len(names):,} classes into {settings.output}")
+    note(
+        f"Classified {done:,} {kind} among {len(names):,} classes"
+        + f" into {settings.output}" * bool(settings.output)
+    )
     if familiarity:
         note(f"Rejected {rejected:,} as of no listed class, {familiarity.basis}")
 
@@ -199,6 +213,33 @@ def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
     for number, columns in enumerate(blocks):
         yield from [list(columns)] * (not number)
         yield from zip(*columns.values(), strict=True)
+
+
+def _file_photographs(
+    lines: list[Sequence], settings: PredictSettings, has_probabilities: bool
+) -> None:
+    """`lines` are the output's first for each photograph."""
+    if page := optional_path(settings.report):
+        from common.reporting.pages import photograph_page
+
+        found = [(Path(e[0]), e[1], e[2], e[3] if has_probabilities else None) for e in lines]
+        page.parent.mkdir(parents=True, exist_ok=True)
+        write_text(page, photograph_page(found))
+    if folder := optional_path(settings.sort_into):
+        sort_into(folder, [(Path(file), name) for file, name, *_ in lines], settings.link)
+        note(f"Sorted {len(lines):,} photographs into {folder}")
+
+
+def _ask(model: Classifier, photographs: Features | None, settings: PredictSettings) -> None:
+    rows = (
+        photographs.values
+        if photographs
+        else rows_to_classify.whole(_path(settings.features), model)
+    )
+    asked = model.questions(rows, settings.ask, settings.among)
+    note(f"Label these {len(asked):,} next, best first:")
+    for row in asked:
+        print(photographs.ids[row] if photographs and photographs.ids else row)
 
 
 def main(arguments: list[str]) -> None:
@@ -210,7 +251,6 @@ def main(arguments: list[str]) -> None:
         start()
     model = (_open if settings.run_dir else _of_names)(settings, embedder)
     model = model.among(listed(settings.only)) if settings.only else model
-    output = _path(settings.output)
     familiarity = model.familiarity(settings.among) if settings.reject else None
     wanted, origin = settings.probabilities or settings.min_probability, model.provenance
     temperature = model.temperature(settings.among) if wanted else None
@@ -220,16 +260,15 @@ def main(arguments: list[str]) -> None:
     else:
         blocks = rows_to_classify.streamed(_path(settings.features), model)
     lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature, familiarity))
-    lines = list(lines) if settings.report else lines
-    output.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(output, lines)
-    if settings.report:
-        from common.reporting.pages import photograph_page
-
+    lines = list(lines) if settings.report or settings.sort_into else lines
+    if output := optional_path(settings.output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(output, lines)
+    if settings.report or settings.sort_into:
         firsts = list(lines)[1 :: min(settings.top_k, len(model.head(settings.among).classes))]
-        found = [(Path(e[0]), e[1], e[2], e[3] if temperature else None) for e in firsts]
-        _path(settings.report).parent.mkdir(parents=True, exist_ok=True)
-        write_text(_path(settings.report), photograph_page(found))
+        _file_photographs(firsts, settings, has_probabilities=bool(temperature))
+    if settings.ask:
+        _ask(model, next(iter(blocks)) if settings.images else None, settings)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ NOT_PHOTOGRAPHS = {
 }  # fmt: skip
 NOTE_NAMES = {"readme", "license", "licence", "notes", "copying", "icon\r"}
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
-OWN_FILES = ("flags.cfg", "classifier.npz")
+PLACED = ".sorted.json"
+OWN_FILES = ("flags.cfg", "classifier.npz", "review.sqlite", PLACED)
 
 
 class Embedded(NamedTuple):

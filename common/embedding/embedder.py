@@ -59,6 +59,8 @@ class Embedder:
     names_encoder: str | EncoderRecord | None = None
     # For the encoders that are given by name.
     recipe: int = RECIPE
+    # For a caller that shows faults and progress itself. It is told each file and the reason.
+    on_unreadable: Callable[[Path, str], None] | None = None
 
     def locate(self, encoder: str | EncoderRecord) -> hub.Located:
         return hub.locate(encoder, self.recipe)
@@ -112,25 +114,32 @@ class Embedder:
         faults = dict(zip(new, in_threads(fault_of, new.values()), strict=True)) | {
             "": "cannot be opened"
         }
-        bad = [
-            f"{path} ({faults[d]})" for path, d in zip(paths, digests, strict=True) if faults.get(d)
-        ]
-        if bad and (not self.skip_unreadable or len(bad) == len(paths)):
-            advice = "" if self.skip_unreadable else ". --skip_unreadable goes on without them"
-            raise UserError(f"{len(bad):,} of the files cannot be read: {'; '.join(bad)}{advice}")
-        if bad:
-            note(f"warning: {len(bad):,} unreadable files are left out: {'; '.join(bad)}")
+        self._report(
+            {p: faults[d] for p, d in zip(paths, digests, strict=True) if faults.get(d)}, paths
+        )
         readable = ["" if faults.get(digest) else digest for digest in digests]
         return readable, {digest: path for digest, path in new.items() if not faults[digest]}
+
+    def _report(self, faults: dict[Path, str], paths: Sequence[Path]) -> None:
+        listed = "; ".join(f"{path} ({reason})" for path, reason in faults.items())
+        if self.on_unreadable:
+            for fault in faults.items():
+                self.on_unreadable(*fault)
+        elif faults and (not self.skip_unreadable or faults.keys() == set(paths)):
+            advice = "" if self.skip_unreadable else ". --skip_unreadable goes on without them"
+            raise UserError(f"{len(faults):,} of the files cannot be read: {listed}{advice}")
+        elif faults:
+            note(f"warning: {len(faults):,} unreadable files are left out: {listed}")
 
     def _embed_images(self, new: dict[str, Path], located: hub.Located, known: cache.Cache) -> None:
         with device.working_on(place := self.start(), tf32=False):
             from common.embedding.image_model import BATCH, loaded
 
             model, digests = loaded(located, located.precision, place), list(new)
-            note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
+            if is_shown := not self.on_unreadable:
+                note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
             pictures = in_threads(model.preprocessing.pixels, new.values())
-            with progress_bar("photographs", len(new), "image") as bar:
+            with progress_bar("photographs", len(new), "image", is_shown=is_shown) as bar:
                 for batch in map(digests.__getitem__, blocks(len(digests), BATCH)):
                     vectors = model.vectors([next(pictures) for _ in batch])
                     known.put(zip(batch, vectors, strict=True))
@@ -179,6 +188,8 @@ def _warn_of_unread(located: hub.Located, texts: Iterable[str]) -> None:
 
 
 def _gathered(known: cache.Cache, digests: list[str]) -> np.ndarray:
+    if not digests:
+        return np.empty((0, 0), np.float32)
     first = known.get(digests[0])
     assert first is not None
     return np.fromiter(map(known.get, digests), np.dtype((np.float32, len(first))), len(digests))

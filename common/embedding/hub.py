@@ -7,7 +7,7 @@ import importlib.metadata
 import operator
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +87,17 @@ def _find(name: str, revision: str | None) -> Located:
     digest = hashlib.sha256()
     for path in sorted(each for each in folder.rglob("*") if each.is_file()):
         if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-            digest.update(file_digest(path).encode())
+            status = path.stat()
+            digest.update(_digest(path.resolve(), status.st_size, status.st_ctime_ns).encode())
     if revision not in (None, digest.hexdigest()):
         raise UserError(f"the encoder in {folder} is not the one that this model was trained with")
     return Located({"name": str(folder.resolve()), "revision": digest.hexdigest()}, str(folder))
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, *state: int) -> str:
+    """Weights are large, and a program may locate its encoder for every few photographs."""
+    return file_digest(path)
 
 
 class _Silent(tqdm):

@@ -66,15 +66,18 @@ def _attended(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tens
 
 
 def block_seconds(dtype: str) -> float:
-    """The time of a block's kinds of work, at the usual size and on one picture's tokens."""
-    rows, kernel, bias = (tf.ones(shape, dtype) for shape in ((196, 768), (2304, 768), (2304,)))
+    """The time of a block's kinds of work, for two heads and one picture's tokens."""
+    rows, kernel, bias = (tf.ones(shape, dtype) for shape in ((196, 768), (384, 768), (384,)))
 
     @tf.function(autograph=False)
     def work(rows: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         inner = tf.matmul(rows, kernel, transpose_b=True)
-        return _attended(*_by_head(inner, bias, (196, 3, 12, 64))), _activated(inner, bias)
+        return _attended(*_by_head(inner, bias, (196, 3, 2, 64))), _activated(inner, bias)
 
-    return min(timeit.repeat(lambda: work(rows, kernel), number=1, repeat=6))
+    timer = timeit.Timer(lambda: work(rows, kernel))
+    # The first call compiles. An emulation may take seconds for each.
+    second = timer.repeat(2, 1)[1]
+    return second if second > 0.1 else min(timer.repeat(20, 1))
 
 
 class _Tower(keras.Model):

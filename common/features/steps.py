@@ -218,6 +218,13 @@ class Maximum(Formula):
         return reduce(operations(rows).maximum, (apply(part, rows) for part in self.parts))
 
 
+def best_of_columns(groups: list[list[int]]) -> RowMap:
+    """For each group of columns, the largest value."""
+    turns = range(max(map(len, groups)))
+    picks = [Select(np.array([each[turn % len(each)] for each in groups])) for turn in turns]
+    return picks[0] if len(picks) == 1 else Maximum(tuple(map(Chain, picks)))
+
+
 class Chain:
     """Steps in order. Without any, the identity."""
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -29,6 +30,7 @@ from common.inference.manifest import require_replaceable
 from common.inference.names import Names
 from common.inference.new_classes import with_new_classes
 from common.inference.provenance import NO_METHOD, Provenance
+from common.inference.questions import questions
 from common.inference.rows_to_classify import in_model_order
 from common.settings import IMAGE_ENCODER, NAMES_ENCODER, PROMPT
 
@@ -298,6 +300,12 @@ class Classifier:
         To reject the rows below 0.05 is to lose about one genuine row in twenty.
         """
         return self.familiarity(among)(self.features_of(X))
+
+    def questions(self, X: Any, count: int, among: str = "all") -> np.ndarray:
+        """The numbers of the `count` rows whose labels would teach it most, best first."""
+        if not isinstance(count, Integral) or count < 0:
+            raise UserError(f"count={count} must be a whole number of rows")
+        return questions(self._for(features := self.features_of(X)), features, count, among)
 
     # Teaching
 

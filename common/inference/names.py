@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from common.data.dataset import EncoderRecord
 from common.embedding.embedder import Embedder
 from common.embedding.vision_language import logit_line
 from common.errors import UserError, note
-from common.features.steps import Affine, Chain, Select, Sum, times
+from common.features.steps import Affine, Chain, Select, Sum, best_of_columns, times
 from common.inference.heads import Head
 from common.settings import PROMPT
 
@@ -49,6 +50,7 @@ def _texts(prompt: str, name: str, descriptions: Sequence[str]) -> list[str]:
 class Names:
     """A text's vector for each class. A row's last columns are the photograph's, in their space."""
 
+    # A class that was merged from several has the vector of each.
     classes: tuple[str, ...]
     vectors: np.ndarray
     # Those of ANYTHING_ELSE.
@@ -97,8 +99,17 @@ class Names:
 
     def logits(self, width: int, classes: Sequence[str]) -> Chain:
         """From rows of `width`."""
-        row_of = {name: row for row, name in enumerate(self.classes)}
-        return self.logits_of(width, self.vectors[[row_of[name] for name in classes]])
+        groups = [self._rows[name] for name in classes]
+        if any(len(each) > 1 for each in groups):
+            return Chain(self.logits_of(width, self.vectors), best_of_columns(groups))
+        return self.logits_of(width, self.vectors[np.concatenate(groups)])
+
+    @cached_property
+    def _rows(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, name in enumerate(self.classes):
+            rows.setdefault(name, []).append(row)
+        return rows
 
     def logits_of(self, width: int, vectors: np.ndarray) -> Chain:
         weights = np.multiply(np.float32(self.scale), vectors.T, order="C")
@@ -106,7 +117,7 @@ class Names:
         return Chain(last_columns, Affine(weights, np.full(len(vectors), self.bias, np.float32)))
 
     def alone(self, width: int) -> Head:
-        return Head(self.classes, self.logits(width, self.classes), 1.0, takes_features=True)
+        return Head(tuple(self._rows), self.logits(width, [*self._rows]), 1.0, takes_features=True)
 
     def joined(self, head: Head, transform: Chain, width: int) -> Head:
         """`head` is a method's, and `transform` takes a whole row of `width`."""

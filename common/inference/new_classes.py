@@ -80,7 +80,9 @@ def _with_names(
     named = old.named + (more := _names_of(old, new, embedder))
     named.warn_of_twins(new)
     grown = dataclasses.replace(
-        old.extended(more.classes, more.vectors), named=named, zero_shot=indifferent(named.classes)
+        old.extended(more.classes, more.vectors),
+        named=named,
+        zero_shot=indifferent([*dict.fromkeys(named.classes)]),
     )
     return grown.having(grown.lessons)
 

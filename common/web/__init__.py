@@ -1,0 +1,1 @@
+"""The review page and the prediction server. They need the `web` extra."""

@@ -1,0 +1,46 @@
+// One picture, and the answers to choose from.
+
+import { find, option, percent, picker } from "./dom.js";
+import { address, change, session, watch } from "./session.js";
+
+const image = find("#question img");
+let question = null;
+
+function answer(name, isNew = false) {
+  // A key that is pressed before the picture shows was meant for the last one.
+  if (!question || !image.complete) return;
+  const file = question.file.split(/[\\/]/).at(-1);
+  change("answer", { shown: { [question.id]: null }, name, isNew }, `${file} is “${name}”.`);
+}
+
+function button({ name, probability }, position) {
+  const remark = probability === null ? "" : percent(probability);
+  return option(name, () => answer(name), { key: `${position + 1}`, remark, share: probability });
+}
+
+function show(state) {
+  question = state.question;
+  find("#question").hidden = find("#answers").hidden = !question;
+  find("#no-question").hidden = Boolean(question);
+  if (!question) {
+    const isDone = state.pictures && !state.isLoading;
+    find("#no-question").textContent = isDone
+      ? "Every picture is answered or skipped. Browse them, or take the result."
+      : state.problems.length ? "" : "The first question comes once a few pictures have been read.";
+    return;
+  }
+  image.src = address(`picture/${question.id}`, { size: "large" });
+  find("figcaption").textContent = question.file;
+  find("#answers h1").textContent = `${question.isCheck ? "Random check: which" : "Which"} class is this?`;
+  find("#candidates").replaceChildren(...question.candidates.map(button));
+  find("#candidates").scrollTop = 0;
+  find("#none small").textContent = question.none > 0.05 ? percent(question.none) : "";
+}
+
+// Only this tab's own doing replaces a question, so the keys never change under a finger.
+watch((state, isOwnChange) => state && (isOwnChange || !question) && show(state));
+export const askAfresh = () => session.state && show(session.state);
+
+picker(find("#answers .picker"), () => session.state.classes.map((each) => each.name), answer);
+find("#none").onclick = () => answer("none of these");
+find("#skip").onclick = () => change("skip", { picture: question.id }, "Skipped a picture.");
