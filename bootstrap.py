@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent
-EVERYTHING = (".[test,ray,encoders,web,tensorboard]",)
+EVERYTHING = (".[test,ray,encoders,web,export,tensorboard]",)
 VERSIONS = ["pytest -m versions tests/test_stored_formats.py tests/test_keras_models.py"]
 
 

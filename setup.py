@@ -46,6 +46,7 @@ setup(
             "sentencepiece>=0.2",
             "tokenizers>=0.22",
         ],
+        "export": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "tf2onnx>=1.17,<2"],
         "web": ["fastapi>=0.115,<1", "uvicorn>=0.30,<1", "python-multipart>=0.0.18"],
         "tensorboard": ["tensorboard>=2.20,<3"],
         "ray": ["ray>=2.61,<3"],

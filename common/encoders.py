@@ -1,17 +1,27 @@
 """The encoders as scikit-learn transformers. They need the `encoders` extra."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Self
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from common.data.given_pictures import as_pictures
 from common.embedding.embedder import Embedder
 from common.errors import UserError
 from common.settings import IMAGE_ENCODER, RECIPE, TEXT_ENCODER
+
+
+def _column(X: Any) -> Any:
+    """A pipeline may hand over a table of one column, and a program an iterator."""
+    if isinstance(X, Iterator) and not hasattr(X, "read"):
+        X = list(X)
+    if isinstance(X, list) and X and isinstance(X[0], list | tuple):
+        return [cell for row in X for cell in row]
+    is_table = getattr(X, "ndim", 0) == 2
+    return (np.ravel(X) if np.asarray(X).dtype.kind in "OU" else [X]) if is_table else X
 
 
 class _Pretrained(TransformerMixin, BaseEstimator):
@@ -32,20 +42,9 @@ class _Pretrained(TransformerMixin, BaseEstimator):
         tags.requires_fit, tags.input_tags.string, tags.input_tags.two_d_array = False, True, False
         return tags
 
-    @staticmethod
-    def _items(X: Iterable) -> list[str]:
-        items = np.ravel(np.array(X if hasattr(X, "shape") else list(X), object)).tolist()
-        if (
-            isinstance(X, str)
-            or not items
-            or not all(isinstance(e, str | os.PathLike) for e in items)
-        ):
-            raise UserError("X must be a list of at least one path or text")
-        return list(map(os.fspath, items))
-
 
 class ImageEncoder(_Pretrained):
-    """From the paths of photographs to features, as --image_encoder and --encoder_recipe say."""
+    """From pictures to features, as --image_encoder and --encoder_recipe say."""
 
     def __init__(self, encoder: str = IMAGE_ENCODER, recipe: int = RECIPE) -> None:
         self.encoder, self.recipe = encoder, recipe
@@ -56,8 +55,10 @@ class ImageEncoder(_Pretrained):
     def _width(self) -> int:
         return self._embedder().image_width()
 
-    def transform(self, X: Iterable[str | os.PathLike]) -> np.ndarray:
-        return self._embedder().images([*map(Path, self._items(X))]).vectors
+    def transform(self, X: Any) -> np.ndarray:
+        if not (pictures := as_pictures(_column(X))):
+            raise UserError("X must be at least one picture: a path, a PIL image, bytes or pixels")
+        return self._embedder().images(pictures).vectors
 
 
 class TextEncoder(_Pretrained):
@@ -74,4 +75,7 @@ class TextEncoder(_Pretrained):
         return self._vectors(["a"]).shape[1]
 
     def transform(self, X: Iterable[str]) -> np.ndarray:
-        return self._vectors(self._items(X))
+        texts = [] if isinstance(X, str) else [*_column(X)]
+        if not texts or not all(isinstance(each, str | os.PathLike) for each in texts):
+            raise UserError("X must be a list of at least one text")
+        return self._vectors([*map(os.fspath, texts)])

@@ -22,6 +22,7 @@ from common.command_line import describe
 from common.data import arrays
 from common.data.dataset import Examples, Source
 from common.data.feature_files import Features
+from common.data.given_pictures import as_pictures
 from common.data.own import own_dataset, sorted_by_name, with_text
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
@@ -138,14 +139,14 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike, attributes: Any) -> Self:
         """Train on every row. The classes of `attributes` that `y` lacks are the unseen ones.
 
-        `X` is features, or the paths of photographs. `attributes` gives each class a vector or a
+        `X` is features or pictures. `attributes` gives each class a vector or a
         description: a dict, a DataFrame indexed by class, an array whose row numbers are the
         classes, or a list of names that describe themselves.
         """
         settings, classes = self._settings(), arrays.as_classes(attributes)
-        paths = arrays.as_paths(X)
-        given = None if paths else arrays.as_features(X, least_rows=1)
-        distinct, inverse = arrays.as_labels(y, len(given.values) if given else len(X))
+        pictures = as_pictures(X)
+        given = None if pictures else arrays.as_features(X, least_rows=1)
+        distinct, inverse = arrays.as_labels(y, len(given.values) if given else len(pictures or ()))
         arrays.positions(distinct, list(classes.labels), "y")
 
         embedder = Embedder(
@@ -155,7 +156,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         if classes.described:
             table, source = with_text(None, classes.described, embedder)
         if given is None:
-            found = embedder.images(paths or ())
+            found = embedder.images(pictures or ())
             given, source = (
                 Features(found.vectors),
                 dataclasses.replace(source, image_encoder=found.encoder),
@@ -168,7 +169,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         examples = Examples(
             given.values,
             arrays.positions(distinct, table.class_names, "y")[inverse],
-            ids=None if paths is None else np.array([*map(str, paths)]),
+            ids=None if pictures is None else np.array(pictures, object),
         )
         dataset = own_dataset("attributes", examples, table, np.empty(0, np.int64), 0, source)
         run.check(settings, dataset)

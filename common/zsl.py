@@ -12,6 +12,8 @@ COMMANDS = {
     "adapt": "improve it with a few examples, or with unlabelled ones",
     "evaluate": "score it on rows that you have checked",
     "report": "write a page that shows why it errs",
+    "export": "write it as one ONNX file",
+    "serve": "classify with it over HTTP",
     "synthesize": "export its synthesized features",
     "embed": "turn photographs into features",
     "sweep": "run a grid of settings, or one of the papers' tables",

@@ -84,7 +84,7 @@ def test_a_backbone_of_several_stages_gives_its_last(monkeypatch):
     monkeypatch.setattr(image_model, "load_from", lambda *_, **__: backbone)
     for recipe, width in ((1, 4), (2, 6)):
         located = hub.Located({"name": "pyramid", "revision": "", "recipe": recipe}, "")
-        assert image_model._pooled_backbone(located, (8, 8))(np.ones((1, 8, 8, 3))).shape == (
+        assert image_model.pooled_backbone(located, (8, 8))(np.ones((1, 8, 8, 3))).shape == (
             1,
             width,
         )

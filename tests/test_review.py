@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,7 +13,7 @@ from common import Classifier, zsl
 from common.errors import UserError
 from common.review.decisions import Decisions
 from tests import tiny_siglip
-from tests.helpers import finish, read_csv, start, wait_until
+from tests.helpers import finish, read_csv, start
 from tests.tiny_encoders import photograph
 
 pytest.importorskip("keras_hub")
@@ -51,10 +52,10 @@ class Review:
         return response.json() if "json" in response.headers["content-type"] else response
 
     def settled(self):
-        wait_until(
-            lambda: (s := self.send("state"))["isSorted"] and not s["isLoading"], self.process
-        )
-        state = self.send("state")
+        deadline = time.monotonic() + 200
+        while (state := self.send("state"))["isLoading"] or not state["isSorted"]:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
         assert not state["problems"]
         return state
 

@@ -108,7 +108,7 @@ def main(arguments: list[str]) -> None:
 
     with locked(output), server.listening(settings.host, settings.port) as listener:
         session, token = Session(output, classes, Progress(len(paths))), secrets.token_urlsafe(24)
-        names = () if server.is_loopback(listener) else (settings.host, socket.gethostname())
+        names = () if server.is_loopback(settings.host) else (settings.host, socket.gethostname())
         guard = server.Guard(
             review_app.review_app(session),
             token,

@@ -1,9 +1,7 @@
 """What Python programs hand to the estimators, checked and in the pipeline's terms."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,15 +20,6 @@ Label = str | bytes | int | float
 
 def name_of(label: object) -> str:
     return tidy(label.decode() if isinstance(label, bytes) else str(label))
-
-
-def as_paths(X: Any) -> list[Path] | None:
-    """None unless `X` lists files."""
-    if isinstance(X, str | os.PathLike):
-        raise UserError("X must list the photographs' paths, one for each example")
-    if getattr(X, "ndim", 1) != 1 or not hasattr(X, "__len__") or not len(X):
-        return None
-    return [*map(Path, X)] if all(isinstance(each, str | os.PathLike) for each in X) else None
 
 
 def as_features(X: Any, least_rows: int = 0) -> Features:
@@ -69,7 +58,7 @@ def as_labels(y: ArrayLike, rows: int | None = None) -> tuple[list[Label], np.nd
     if y is None:
         raise UserError("fit requires y to be passed, but the target y is None")
     try:
-        given = column_or_1d(y if hasattr(y, "shape") else np.array(y, object)).tolist()
+        given = column_or_1d(y if hasattr(y, "shape") else np.array(y, object, ndmin=1)).tolist()
     except ValueError as error:
         raise UserError(one_line(error)) from error
     if rows not in (None, len(given)):

@@ -29,17 +29,20 @@ class Cache:
 
 
 @contextlib.contextmanager
-def opened(kind: str, located: Located) -> Iterator[Cache]:
+def opened(kind: str, located: Located, is_kept: bool = True) -> Iterator[Cache]:
     encoder, precision = located.record, located.precision
     kind += f" {precision}" * (precision != "float32")
     # The vectors of a copy that may lack files must never be taken for the whole one's.
     kind += " unchecked" * (not located.is_whole)
     path = Path(platformdirs.user_cache_dir("zsl-tf")) / "embeddings.sqlite"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_kept:
+        path.parent.mkdir(parents=True, exist_ok=True)
     # A folder is known by its content, wherever it lies.
     name = "" if Path(encoder["name"]).is_absolute() else encoder["name"]
     try:
-        with contextlib.closing(sqlite3.connect(path, timeout=120)) as connection:
+        with contextlib.closing(
+            sqlite3.connect(path if is_kept else ":memory:", timeout=120)
+        ) as connection:
             connection.execute(
                 "CREATE TABLE IF NOT EXISTS vectors "
                 "(encoder TEXT, digest TEXT, vector BLOB, PRIMARY KEY (encoder, digest))"

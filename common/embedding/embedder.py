@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import threading
 import unicodedata
 import warnings
 from collections import deque
@@ -18,6 +19,7 @@ import numpy as np
 
 from common import device
 from common.data.dataset import EncoderRecord
+from common.data.given_pictures import InMemory, Picture
 from common.data.photographs import Embedded
 from common.data.rows import blocks
 from common.embedding import cache, hub
@@ -31,6 +33,8 @@ A = TypeVar("A")
 B = TypeVar("B")
 AHEAD, TEXT_BATCH = 32, 16
 MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# Loading an encoder changes settings of the whole process, and running one takes every core.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
@@ -60,17 +64,21 @@ class Embedder:
     # For the encoders that are given by name.
     recipe: int = RECIPE
     # For a caller that shows faults and progress itself. It is told each file and the reason.
-    on_unreadable: Callable[[Path, str], None] | None = None
+    on_unreadable: Callable[[Picture, str], None] | None = None
 
     def locate(self, encoder: str | EncoderRecord) -> hub.Located:
         return hub.locate(encoder, self.recipe)
 
-    def images(self, paths: Sequence[Path]) -> Embedded:
+    def images(self, paths: Sequence[Picture]) -> Embedded:
         encoders = [self.locate(each) for each in (self.image_encoder, self.names_encoder) if each]
-        with contextlib.ExitStack() as stack:
+        # A service would fill the disk with the vectors of pictures that never come again.
+        is_kept = all(isinstance(each, Path) for each in paths)
+        with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
             # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
             stack.enter_context(warnings.catch_warnings(action="ignore"))
-            caches = [stack.enter_context(cache.opened("image", each)) for each in encoders]
+            caches = [
+                stack.enter_context(cache.opened("image", each, is_kept)) for each in encoders
+            ]
             digests, new = self._survey(paths, caches)
             for located, known in zip(encoders, caches, strict=True):
                 if lacking := {d: path for d, path in new.items() if known.get(d) is None}:
@@ -89,15 +97,17 @@ class Embedder:
             return self.images([path]).vectors.shape[1]
 
     def _survey(
-        self, paths: Sequence[Path], caches: Sequence[cache.Cache]
-    ) -> tuple[list[str], dict[str, Path]]:
+        self, paths: Sequence[Picture], caches: Sequence[cache.Cache]
+    ) -> tuple[list[str], dict[str, Picture]]:
         """Each file's digest, empty if it is unreadable, and a file for each digest to embed."""
         from common.embedding.pictures import CUT_SHORT, Unreadable, open_picture
 
-        def digest_of(path: Path) -> str:
+        def digest_of(path: Picture) -> str:
+            if isinstance(path, InMemory):
+                return f"in memory {id(path)}"
             return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else ""
 
-        def fault_of(path: Path) -> str:
+        def fault_of(path: Picture) -> str:
             try:
                 if open_picture(path, least_side=1).info.get(CUT_SHORT):
                     note(f"warning: {path} is cut short, and is read as far as it goes")
@@ -120,23 +130,26 @@ class Embedder:
         readable = ["" if faults.get(digest) else digest for digest in digests]
         return readable, {digest: path for digest, path in new.items() if not faults[digest]}
 
-    def _report(self, faults: dict[Path, str], paths: Sequence[Path]) -> None:
+    def _report(self, faults: dict[Picture, str], paths: Sequence[Picture]) -> None:
         listed = "; ".join(f"{path} ({reason})" for path, reason in faults.items())
         if self.on_unreadable:
             for fault in faults.items():
                 self.on_unreadable(*fault)
         elif faults and (not self.skip_unreadable or faults.keys() == set(paths)):
-            advice = "" if self.skip_unreadable else ". --skip_unreadable goes on without them"
+            may_skip = not self.skip_unreadable and isinstance(paths[0], Path)
+            advice = ". --skip_unreadable goes on without them" * may_skip
             raise UserError(f"{len(faults):,} of the files cannot be read: {listed}{advice}")
         elif faults:
             note(f"warning: {len(faults):,} unreadable files are left out: {listed}")
 
-    def _embed_images(self, new: dict[str, Path], located: hub.Located, known: cache.Cache) -> None:
+    def _embed_images(
+        self, new: dict[str, Picture], located: hub.Located, known: cache.Cache
+    ) -> None:
         with device.working_on(place := self.start(), tf32=False):
             from common.embedding.image_model import BATCH, loaded
 
             model, digests = loaded(located, located.precision, place), list(new)
-            if is_shown := not self.on_unreadable:
+            if is_shown := not self.on_unreadable and isinstance(new[digests[0]], Path):
                 note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
             pictures = in_threads(model.preprocessing.pixels, new.values())
             with progress_bar("photographs", len(new), "image", is_shown=is_shown) as bar:
@@ -153,7 +166,7 @@ class Embedder:
             text: hashlib.sha256(text.encode()).hexdigest() for group in texts for text in group
         }
         _warn_of_unread(located, digests)
-        with cache.opened("text", located) as known:
+        with _ONE_AT_A_TIME, cache.opened("text", located) as known:
             if new := [text for text, digest in digests.items() if known.get(digest) is None]:
                 with device.working_on(self.start(), tf32=False):
                     from common.embedding.siglip import TextTower

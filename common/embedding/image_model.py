@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from common.data.given_pictures import Picture
 from common.data.rows import blocks
 from common.embedding.hub import Located, load_from
 from common.embedding.pictures import open_picture
@@ -43,10 +43,10 @@ class Preprocessing:
     recipe: int = 1
     most_tiles: int = 1
 
-    def pixels(self, path: Path) -> np.ndarray:
+    def pixels(self, given: Picture) -> np.ndarray:
         """A stack of tiles, whose vectors are to be averaged."""
         # At several times the final size, a JPEG's reduced decoding leaves no trace.
-        picture, (height, width) = open_picture(path, 3 * max(self.size), self.recipe), self.size
+        picture, (height, width) = open_picture(given, 3 * max(self.size), self.recipe), self.size
         if self.recipe == 1:
             return self._middle(picture)[None]
         # An odd number, so that the middle of the picture is never cut in two.
@@ -142,7 +142,7 @@ def _deepest(outputs: list[Any], located: Located) -> int:
     return min(range(len(outputs)), key=lambda n: (outputs[n].shape[1], -outputs[n].shape[3], -n))
 
 
-def _pooled_backbone(located: Located, size: tuple[int, int]) -> Callable[[tf.Tensor], tf.Tensor]:
+def pooled_backbone(located: Located, size: tuple[int, int]) -> Callable[[tf.Tensor], tf.Tensor]:
     backbone = load_from(located, "models.Backbone", image_shape=(*size, 3), dtype="float32")
     if len(backbone.inputs) != 1 or len(backbone.inputs[0].shape) != 4:
         raise UserError(f"{located.record['name']} is not an encoder of images alone")
@@ -169,7 +169,7 @@ class ImageModel:
         self.preprocessing = steps = preprocessing_of(located)
         # SigLIP's tower chooses for itself what XLA compiles.
         self._uses_xla = not located.is_siglip
-        network = (ImageTower if located.is_siglip else _pooled_backbone)(located, steps.size)
+        network = (ImageTower if located.is_siglip else pooled_backbone)(located, steps.size)
         scale, offset = np.float32(steps.scale), np.float32(steps.offset)
         self._encode = tf.function(
             lambda pixels: network(tf.cast(pixels, tf.float32) * scale + offset),

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import threading
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from common.data.given_pictures import InMemory, Picture
 from common.settings import RECIPE
 
 MAX_PIXELS = 80_000_000
@@ -29,6 +31,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_LOADING = threading.Lock()
 
 
 class Unreadable(Exception):
@@ -50,17 +53,27 @@ def _formats() -> tuple[str, ...]:
     return (*FORMATS, "HEIF")
 
 
-def open_picture(path: Path, least_side: int | None = None, recipe: int = RECIPE) -> Image.Image:
+def open_picture(
+    given: Picture, least_side: int | None = None, recipe: int = RECIPE
+) -> Image.Image:
     """Upright, in RGB, on white. A large JPEG is decoded smaller, but never under `least_side`."""
+    content = given.content if isinstance(given, InMemory) else given
     try:
-        with path.open("rb") as file:
-            return _decoded(file, least_side, recipe)
+        if isinstance(content, Path | bytes):
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+                return _decoded(file, least_side, recipe)
+        picture = Image.fromarray(content) if isinstance(content, np.ndarray) else content
+        _require_size(picture)
+        # An image that was only opened is read now, which two threads must not do at once.
+        with _LOADING:
+            picture.load()
+        return _in_rgb(_upright(picture), recipe)
     except Unreadable:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLarge from None
     except UnidentifiedImageError:
-        if path.suffix.lower() in (".heic", ".heif") and "HEIF" not in _formats():
+        if str(given).lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
             raise Unreadable('HEIC needs pip install ".[encoders]"') from None
         raise Unreadable("not a known kind of image") from None
     # Pillow's decoders report damage by many unrelated types.
@@ -72,8 +85,7 @@ def _decoded(
     file: BinaryIO, least_side: int | None, recipe: int, again: bool = False
 ) -> Image.Image:
     with Image.open(file, formats=_formats()) as picture:
-        if picture.width * picture.height > MAX_PIXELS:
-            raise TooLarge
+        _require_size(picture)
         if least_side:
             picture.draft(None, (least_side, least_side))
         # Of 16 bits in each colour, Pillow keeps the upper 8.
@@ -93,6 +105,13 @@ def _decoded(
             raise Unreadable("cut short")
         shown = _in_rgb(_upright(picture), recipe)
     return _stretched(257 * np.asarray(shown, np.float32)) if halved and recipe > 1 else shown
+
+
+def _require_size(picture: Image.Image) -> None:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise TooLarge
+    if not picture.width * picture.height:
+        raise Unreadable("empty")
 
 
 def _missing_share(picture: Image.Image) -> float:

@@ -8,6 +8,7 @@ import string
 import timeit
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -80,17 +81,22 @@ def block_seconds(dtype: str) -> float:
     return second if second > 0.1 else min(timer.repeat(20, 1))
 
 
+def tower_config(located: Located, part: str) -> dict[str, Any]:
+    config = USUAL | located.config("config.json").get(f"{part}_config", {})
+    if config["hidden_act"] != USUAL["hidden_act"]:
+        raise UserError(
+            f"{located.record['name']} has the activation {config['hidden_act']}, "
+            "which is not SigLIP's"
+        )
+    return config
+
+
 class _Tower(keras.Model):
     """The transformer that both towers have. `part` is "vision" or "text"."""
 
     def __init__(self, located: Located, part: str) -> None:
         super().__init__(name=f"siglip_{part}", dtype=located.precision, autocast=False)
-        config = USUAL | located.config("config.json").get(f"{part}_config", {})
-        if config["hidden_act"] != USUAL["hidden_act"]:
-            raise UserError(
-                f"{located.record['name']} has the activation {config['hidden_act']}, "
-                "which is not SigLIP's"
-            )
+        config = tower_config(located, part)
         self.stored, self.width = Weights(located, f"{part}_model."), config["hidden_size"]
         self.heads = config["num_attention_heads"], self.width // config["num_attention_heads"]
         self.epsilon = config["layer_norm_eps"]

@@ -15,6 +15,7 @@ from common.data import arrays
 from common.data.arrays import Label
 from common.data.class_names import ClassIndex, normalise
 from common.data.dataset import Examples
+from common.data.given_pictures import Picture, as_pictures
 from common.data.rows import Rows, score_blocks_of
 from common.embedding.embedder import Embedder
 from common.errors import UserError
@@ -40,7 +41,8 @@ class Classifier:
     """A model of any method, or of none. It never changes: teaching it returns a new one.
 
     Get one from `from_names`, `from_examples` or `load`, or from a fitted estimator's
-    `classifier_`. `X` is always a table of features, or a list of the paths of photographs.
+    `classifier_`. `X` is a table of features, or pictures: paths, PIL images, encoded bytes, open
+    files or uint8 arrays, in a list or alone. Threads may share it.
     """
 
     # These three have an entry for each class. A class without a description has NaN semantics.
@@ -92,13 +94,13 @@ class Classifier:
         """A classifier of labelled rows alone. For photographs, the labels serve as names too."""
         distinct = arrays.as_labels(y)[0]
         labels = {arrays.name_of(label): label for label in distinct}
-        if arrays.as_paths(X):
+        if pictures := as_pictures(X):
             described = dict.fromkeys(labels, ())
             fields = no_method.named(described, NAMES_ENCODER, PROMPT, IMAGE_ENCODER, Embedder())
         else:
             given = arrays.as_features(X, least_rows=1)
             fields = no_method.blank([*labels], given.values.shape[1], feature_names=given.headings)
-        return cls(**fields, labels=labels).with_examples(X, y)
+        return cls(**fields, labels=labels).with_examples(pictures or X, y)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -148,21 +150,23 @@ class Classifier:
             raise UserError("none of this model's classes is unseen")
         return self.heads[among]
 
-    def _sorted(self, among: str) -> tuple[np.ndarray, list[int]]:
-        """The labels in scikit-learn's order, and the head's column for each."""
-        own = [self.labels.get(name, name) for name in self.head(among).classes]
-        columns = arrays.sorting(own)
-        return arrays.as_array([own[column] for column in columns]), columns
+    def columns_by_label(self, among: str) -> list[int]:
+        """The head's columns, in the order in which scikit-learn sorts their labels."""
+        return arrays.sorting([self.labels.get(name, name) for name in self.head(among).classes])
+
+    def _sorted(self, among: str) -> np.ndarray:
+        names = map(self.head(among).classes.__getitem__, self.columns_by_label(among))
+        return arrays.as_array([self.labels.get(name, name) for name in names])
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted: the columns of `predict_proba` and `decision_function`."""
-        return self._sorted("all")[0]
+        return self._sorted("all")
 
     @property
     def unseen_classes_(self) -> np.ndarray:
         """The same for among="unseen": the classes that the method was not trained on."""
-        return self._sorted("unseen")[0] if "unseen" in self.heads else self.classes_[:0]
+        return self._sorted("unseen") if "unseen" in self.heads else self.classes_[:0]
 
     @property
     def is_described(self) -> np.ndarray:
@@ -228,15 +232,20 @@ class Classifier:
         """The map from rows like these to the points by which they are compared."""
         return onto_sphere(features, self.named.width if self.named else 0)
 
+    def _pictures(self, X: Any) -> list[Picture] | None:
+        """An encoder's features are never bytes, so such a table is one grey picture."""
+        is_grey = isinstance(X, np.ndarray) and (X.ndim, X.dtype) == (2, np.uint8)
+        return as_pictures([X] if is_grey and self.provenance.image_encoders else X)
+
     def features_of(
         self, X: Any, embedder: Embedder | None = None, taker: str = "Classifier"
     ) -> np.ndarray:
         """Checked rows, in the columns that the model was trained on."""
         if isinstance(X, Rows):
             return cast(np.ndarray, X)
-        if paths := arrays.as_paths(X):
+        if pictures := self._pictures(X):
             embedder = self.provenance.embedder(embedder or Embedder(), for_images=True)
-            return embedder.images(paths).vectors
+            return embedder.images(pictures).vectors
         given = arrays.as_features(X)
         count, by_heading = given.values.shape[1], given.headings and self.provenance.feature_names
         if count not in self.widths and not by_heading:
@@ -273,7 +282,7 @@ class Classifier:
         return temperature
 
     def _sorted_scores(self, X: Any, among: str) -> Iterator[np.ndarray]:
-        columns = self._sorted(among)[1]
+        columns = self.columns_by_label(among)
         yield np.empty((0, len(columns)), np.float32)
         yield from (s[:, columns] for s in ranking.finite(self.scores(self.features_of(X), among)))
 
@@ -289,7 +298,7 @@ class Classifier:
     def predict(self, X: Any, among: str = "all") -> np.ndarray:
         """The label of each row's best class."""
         best = [scores.argmax(axis=1) for scores in self._sorted_scores(X, among)]
-        return self._sorted(among)[0][np.concatenate(best)]
+        return self._sorted(among)[np.concatenate(best)]
 
     def familiarity(self, among: str = "all") -> Familiarity:
         return Familiarity(self, among)
@@ -319,9 +328,9 @@ class Classifier:
         A label that it lacks becomes a new class. A row that it was given before takes the new
         label in place of the old one.
         """
-        if arrays.as_paths(X):
+        if pictures := self._pictures(X):
             model = self.before_photographs()
-            return model.with_examples(model.features_of(X), y)
+            return model.with_examples(model.features_of(pictures), y)
         if not len(features := self.features_of(X)):
             return self
         if (alone := self._for(features)) is not self:
@@ -341,9 +350,9 @@ class Classifier:
         among="unseen" says that none is of a seen class. Rows that are unlike the training rows
         are left out, with a warning, and rows in other units are refused.
         """
-        if arrays.as_paths(X):
+        if pictures := self._pictures(X):
             model = self.before_photographs()
-            return model.with_unlabelled(model.features_of(X), among)
+            return model.with_unlabelled(model.features_of(pictures), among)
         if self.head(among) is self.heads.get("unseen"):
             among = "unseen" if self.has_method else "all"
         if (alone := self._for(rows := at_most(self.features_of(X), PILE_ROWS))) is not self:

@@ -1,13 +1,15 @@
 """Whether a row is of any of a classifier's classes. docs/names.md has the method."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from common.data.rows import score_blocks_of
+from common.data.dataset import Examples
 from common.errors import UserError
+from common.features.steps import Chain, Formula, Sum, linear, operations, times
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
@@ -21,6 +23,79 @@ BACKGROUND, BACKGROUND_WORDS = 0.75, 5
 USUAL_LEAD = NormalDist(2.0, 1.8)
 # Examples of this many classes, or of half of them, stand for all.
 TYPICAL_CLASSES = 5
+# Between two genuine scores that are nearer than this, rounding would decide.
+LEAST_GAP = 0.01
+
+
+@dataclass(frozen=True)
+class _Largest(Formula):
+    """The mean of each row's `count` largest values, as a column."""
+
+    count: int = 1
+
+    def __call__(self, rows: Any) -> Any:
+        ops = operations(rows)
+        if self.count == 1:
+            return ops.max(rows, axis=1, keepdims=True)
+        return ops.mean(ops.sort(rows, axis=1)[:, -self.count :], axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class _ShareBelow(Formula):
+    """From a column of scores to the share of `genuine` ones that are lower."""
+
+    genuine: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, weights: np.ndarray | None = None) -> "_ShareBelow":
+        """`scores` are those of genuine rows, none of which was compared with itself."""
+        weights, order = np.ones(len(scores)) if weights is None else weights, np.argsort(scores)
+        order = order[weights[order] > 0]
+        shares = weights[order] / (weights.sum() + 1)
+        return cls(scores[order].astype(np.float32), shares.astype(np.float32))
+
+    def __call__(self, rows: Any) -> Any:
+        ops, scores, genuine = operations(rows), rows, self.genuine
+        passed = ops.clip((scores - genuine[:-1]) / np.diff(genuine).clip(LEAST_GAP), 0, 1)
+        within = ops.sum(passed * self.shares[1:], axis=1, keepdims=True) + float(self.shares[0])
+        # Beyond the genuine scores the share goes on smoothly, so that few examples still serve.
+        below, above = (
+            ops.exp(ops.minimum(gap, 0) / max(float(genuine.std()), 0.1))
+            for gap in (scores - float(genuine[0]), float(genuine[-1]) - scores)
+        )
+        return 1 - above + within * below * above
+
+
+def _by_names(model: "Classifier", best_name: Chain, examples: Examples | None) -> Chain:
+    assert model.named
+    common_words = model.named.logits_of(model.width, model.named.background)
+    score = Sum((best_name, Chain(common_words, _Largest(BACKGROUND_WORDS), times(-BACKGROUND))))
+    genuine = score(examples.features)[:, 0] if examples else np.array(USUAL_LEAD.quantiles(200))
+    return Chain(score, _ShareBelow.of(genuine))
+
+
+def _by_examples(
+    model: "Classifier", best_name: Chain | None, known: Examples, waiting: float
+) -> Chain:
+    """`waiting` is the share of the classes that have no examples."""
+    if len(known.labels) < 3:
+        raise UserError(
+            "to tell what is of no class, this model needs at least 3 labelled rows: give "
+            "zsl adapt some --examples, or --dataset if the model is of format 1 or 2"
+        )
+    points = (sphere := model.sphere_of(known.features))(known.features)
+    cosines = points @ points.T
+    np.fill_diagonal(cosines, -1)
+    # A class without examples is no nearer to them than a row is to other classes' rows.
+    to_others = np.where(known.labels[:, None] == known.labels, -1, cosines).max(axis=1)
+    of_names = best_name(known.features)[:, 0] if best_name else 0
+    genuine = np.concatenate(
+        [of_names + NEARNESS * each for each in (cosines.max(axis=1), to_others)]
+    )
+    nearness = Chain(sphere, linear(points.T), _Largest(), times(NEARNESS))
+    score = Sum((nearness, best_name)) if best_name else nearness
+    return Chain(score, _ShareBelow.of(genuine, np.repeat([1 - waiting, waiting], len(points))))
 
 
 class Familiarity:
@@ -30,58 +105,20 @@ class Familiarity:
         self._model, self._among = model, among
         classes, labelled = model.head(among).classes, model.lessons.labelled
         own = labelled.take(np.isin(np.array(model.names, object)[labelled.labels], classes))
-        own, shown = own.through(np.asarray), len(np.unique(own.labels))
-        with_names = set(model.named.classes if model.named else ())
-        named = [name for name in classes if name in with_names]
-        self._logits = model.named.logits(model.width, named) if model.named and named else None
-        self._points: np.ndarray | None = None
-        is_half_shown = 2 * shown >= len(classes) and len(own.labels) > 2
+        own, shown, best_name = own.through(np.asarray), len(np.unique(own.labels)), None
+        if model.named and (named := sorted(set(classes).intersection(model.named.classes))):
+            best_name = Chain(model.named.logits(model.width, named), _Largest())
 
-        if self._logits and not is_half_shown:
-            if shown >= TYPICAL_CLASSES:
-                self.basis = f"going by {len(own.labels):,} labelled examples"
-                self._calibrate(self._scores(own.features))
-            else:
-                self.basis = "going by the names alone: examples would tell more"
-                self._calibrate(np.array(USUAL_LEAD.quantiles(200)))
-            return
-        waiting = 1 - shown / len(classes)
-        known = labelled if waiting and not self._logits else own
-        if len(known.labels) < 3:
-            raise UserError(
-                "to tell what is of no class, this model needs at least 3 labelled rows: give "
-                "zsl adapt some --examples, or --dataset if the model is of format 1 or 2"
-            )
-        self.basis = f"going by {len(known.labels):,} labelled examples"
-        self._sphere = model.sphere_of(known.features)
-        self._points = points = self._sphere(known.features)
-        cosines = points @ points.T
-        np.fill_diagonal(cosines, -1)
-        # A class without examples is no nearer to them than a row is to other classes' rows.
-        to_others = np.where(known.labels[:, None] == known.labels, -1, cosines).max(axis=1)
-        of_names = self._of_names(known.features)
-        scores = [of_names + NEARNESS * each for each in (cosines.max(axis=1), to_others)]
-        self._calibrate(np.concatenate(scores), np.repeat([1 - waiting, waiting], len(points)))
-
-    def _of_names(self, features: np.ndarray) -> np.ndarray:
-        return self._logits(features).max(axis=1) if self._logits else np.zeros(len(features))
-
-    def _calibrate(self, scores: np.ndarray, weights: np.ndarray | None = None) -> None:
-        """`scores` are those of genuine rows, none of which was compared with itself."""
-        weights = np.ones(len(scores)) if weights is None else weights
-        order = np.argsort(scores)
-        order = order[weights[order] > 0]
-        self._genuine, weights = scores[order].astype(np.float64), weights[order]
-        self._shares = np.cumsum(weights) / (weights.sum() + 1)
-
-    def _scores(self, features: np.ndarray) -> np.ndarray:
-        if self._points is not None:
-            nearest = (self._sphere(features) @ self._points.T).max(axis=1)
-            return self._of_names(features) + NEARNESS * nearest
-        named = self._model.named
-        assert named
-        others = np.sort(named.logits_of(self._model.width, named.background)(features), axis=1)
-        return self._of_names(features) - BACKGROUND * others[:, -BACKGROUND_WORDS:].mean(axis=1)
+        if best_name and not (2 * shown >= len(classes) and len(own.labels) > 2):
+            examples = own if shown >= TYPICAL_CLASSES else None
+            self.step = _by_names(model, best_name, examples)
+        else:
+            waiting = 1 - shown / len(classes)
+            examples = labelled if waiting and not best_name else own
+            self.step = _by_examples(model, best_name, examples, waiting)
+        self.basis = "going by the names alone: examples would tell more"
+        if examples:
+            self.basis = f"going by {len(examples.labels):,} labelled examples"
 
     @cached_property
     def _without_names(self) -> "Familiarity":
@@ -90,12 +127,4 @@ class Familiarity:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         if features.shape[1] != self._model.width:
             return self._without_names(features)
-        parts = score_blocks_of(len(features), max(len(self._genuine), len(self._model.names)))
-        scores = np.concatenate([[], *(self._scores(np.asarray(features[b])) for b in parts)])
-        genuine, spread = self._genuine, max(self._genuine.std(), 0.1)
-        # Beyond the genuine scores the share goes on smoothly, so that few examples still serve.
-        below, above = (
-            np.exp(np.minimum(gap, 0) / spread)
-            for gap in (scores - genuine[0], genuine[-1] - scores)
-        )
-        return 1 - above + np.interp(scores, genuine, self._shares) * below * above
+        return self.step(features)[:, 0]

@@ -32,9 +32,14 @@ class Provenance:
     # What becomes `image_encoder` when a classifier of names is first taught.
     second_encoder: str = ""
 
+    @property
+    def image_encoders(self) -> list[EncoderRecord]:
+        """In the order of their columns. A model of features has none."""
+        return [each for each in (self.image_encoder, self.names_encoder) if each]
+
     def embedder(self, given: Embedder, for_images: bool = False) -> Embedder:
         """`given`, with the very encoders that the model was trained with."""
-        if for_images and not (self.image_encoder or self.names_encoder):
+        if for_images and not self.image_encoders:
             raise UserError("this model was trained on features, so it cannot be given photographs")
         return dataclasses.replace(
             given,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from common.data.given_pictures import Picture
 from common.embedding.embedder import Embedder
 from common.randomness import Seed
 
@@ -34,7 +35,7 @@ class Progress:
 
     total: int
     done: int = 0
-    unreadable: dict[Path, str] = dataclasses.field(default_factory=dict)
+    unreadable: dict[Picture, str] = dataclasses.field(default_factory=dict)
 
 
 def growing(paths: Sequence[Path], embedder: Embedder, progress: Progress) -> Iterator[Pile | None]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from common.data.class_names import says_nothing
 from common.data.dataset import Dataset, EncoderRecord, Examples
+from common.data.given_pictures import Picture
 from common.data.splits import Folds
 from common.embedding.embedder import Embedder
 from common.errors import DataUnavailable, note
@@ -123,7 +124,7 @@ def named(dataset: Dataset, scoring: ScoringSettings, embedder: Embedder) -> Nam
 
     def widened(part: Examples) -> np.ndarray:
         files = [
-            Path(dataset.source.image_folder, each)
+            each if isinstance(each, Picture) else Path(dataset.source.image_folder, each)
             for each in (() if part.ids is None else part.ids)
         ]
         vectors = (

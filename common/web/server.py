@@ -45,8 +45,8 @@ def _as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
         return None
 
 
-def is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := _as_address(host)) else host.lower() == "localhost"
 
 
 def address_of(listener: socket.socket) -> str:

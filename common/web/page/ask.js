@@ -30,7 +30,8 @@ function show(state) {
     return;
   }
   image.src = address(`picture/${question.id}`, { size: "large" });
-  find("figcaption").textContent = question.file;
+  const textContent = question.file.split(/(?<=[\\/])/).slice(-2).join("");
+  Object.assign(find("figcaption"), { textContent, title: question.file });
   find("#answers h1").textContent = `${question.isCheck ? "Random check: which" : "Which"} class is this?`;
   find("#candidates").replaceChildren(...question.candidates.map(button));
   find("#candidates").scrollTop = 0;

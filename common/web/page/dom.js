@@ -17,7 +17,9 @@ export function say(text, isBad = false) {
 
 /** A button for a class, with an optional key before it and a remark after it. */
 export function option(name, onclick, { key, remark = "", share = 0 } = {}) {
-  const parts = [element("span", {}, name), element("small", {}, remark)];
+  // A long name may break after an underscore.
+  const words = name.split(/(?<=_)/).flatMap((word) => [word, element("wbr")]);
+  const parts = [element("span", {}, ...words), element("small", {}, remark)];
   const button = element("button", { onclick, type: "button" }, ...parts);
   if (key) {
     button.prepend(element("kbd", {}, key));

@@ -1,0 +1,1 @@
+"""A classifier as one ONNX file. It needs the `export` extra."""

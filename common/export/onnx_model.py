@@ -1,0 +1,105 @@
+"""The whole model: resizing, the image encoders, and what the classifier was taught."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import onnx
+
+import common
+from common.embedding import hub
+from common.embedding.image_model import pooled_backbone, preprocessing_of
+from common.export.graph import Graph, Shape, converted
+from common.export.resizing import normalised_tiles
+from common.export.siglip_graph import siglip_model
+from common.inference.classifier import Classifier
+from common.inference.familiarity import Familiarity
+
+
+def _quantized(encoder: onnx.ModelProto) -> onnx.ModelProto:
+    from onnxruntime.quantization import quantize_dynamic
+
+    level = logging.root.manager.disable
+    # It advises a pass of its own, which these graphs do not need.
+    logging.disable(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            # With all 8 bits, sums would overflow on processors that lack VNNI instructions.
+            options = {
+                "op_types_to_quantize": ["MatMul"],
+                "per_channel": True,
+                "reduce_range": True,
+            }
+            quantize_dynamic(encoder, path := Path(scratch, "encoder.onnx"), **options)
+            return onnx.load(path)
+    finally:
+        logging.disable(level)
+
+
+def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
+    steps = preprocessing_of(located)
+    if located.is_siglip:
+        encoder = siglip_model(located, steps.size)
+    else:
+        network = pooled_backbone(located, steps.size)
+        encoder = converted(
+            lambda tiles: {"vectors": network(tiles)},
+            (None, *steps.size, 3),
+            located.record["name"],
+        )
+    tiles = normalised_tiles(graph, graph.source, steps)
+    vectors = graph.through(_quantized(encoder) if quantize else encoder, tiles)["vectors"]
+    batch, width = graph("Shape", graph.source, end=1), graph("Shape", vectors, start=1)
+    by_picture = graph("Reshape", vectors, graph("Concat", batch, [-1], width, axis=0))
+    return graph("ReduceMean", by_picture, [1], keepdims=0)
+
+
+def _head(model: Classifier, among: str, familiarity: Familiarity | None) -> onnx.ModelProto:
+    features, head = keras.Input((model.width,)), model.head(among)
+    scores = head.scores(features, model.transform.layers(features))
+    outputs = {"scores": (scores := keras.ops.take(scores, model.columns_by_label(among), axis=1))}
+    if head.temperature:
+        outputs["probabilities"] = keras.ops.softmax(scores / head.temperature)
+    if familiarity:
+        outputs["known"] = familiarity.step.layers(features)[:, 0]
+    return converted(keras.Model(features, outputs), (None, model.width), "this classifier")
+
+
+def _metadata(model: Classifier, among: str) -> dict[str, str]:
+    names, origin = model.head(among).classes, model.provenance
+    stated: dict[str, Any] = {
+        "classes": [names[column] for column in model.columns_by_label(among)],
+        "feature_names": origin.feature_names,
+        "encoders": origin.image_encoders,
+    }
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items() if value}
+
+
+def as_onnx(
+    model: Classifier, among: str, familiarity: Familiarity | None, quantize: bool
+) -> onnx.ModelProto:
+    """docs/handing-over.md lists its input, its outputs and its metadata."""
+    if encoders := model.provenance.image_encoders:
+        graph = Graph("pixels", np.uint8, ("batch", "height", "width", 3))
+        parts = [_vectors(graph, hub.locate(each), quantize) for each in encoders]
+        features = graph("Concat", *parts, axis=1)
+    else:
+        features = (graph := Graph("features", np.float32, ("batch", model.width))).source
+    found, count = (
+        graph.through(_head(model, among, familiarity), features),
+        len(model.head(among).classes),
+    )
+    shapes = {"probabilities": [count], "known": [], "scores": [count]}
+    outputs: dict[str, tuple[str, Shape]] = {
+        name: (found[name], ["batch", *shape]) for name, shape in shapes.items() if name in found
+    }
+    whole = graph.model(
+        outputs | ({"features": (features, ["batch", model.width])} if encoders else {})
+    )
+    whole.producer_name, whole.producer_version = "zsl-tf", common.__version__
+    onnx.helper.set_model_props(whole, _metadata(model, among))
+    return whole

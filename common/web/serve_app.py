@@ -1,0 +1,188 @@
+"""The requests of `zsl serve`."""
+
+import asyncio
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.datastructures import ImmutableMultiDict, UploadFile
+from starlette.requests import ClientDisconnect
+
+from common.command_line import listed
+from common.data.given_pictures import InMemory, Picture
+from common.embedding.pictures import TooLarge, Unreadable, open_picture
+from common.errors import UserError
+from common.inference import ranking
+from common.inference.classifier import Classifier
+from common.inference.familiarity import Familiarity
+from common.web.batching import Batcher
+from common.web.server import application, first_fault
+
+PUBLIC = ("/health",)
+MOST_BYTES, MOST_PICTURES, MOST_ROWS, MOST_REQUESTS = 32_000_000, 64, 1000, 32
+# A large picture takes much memory while it is decoded.
+DECODED_AT_ONCE = 2
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    top_k: int = Field(1, ge=1, description="classes to list for each input, best first")
+    only: list[str] = Field([], description="choose among these classes only")
+
+
+class OfFeatures(Options):
+    features: list[list[float]] = Field(min_length=1, description="a row for each example")
+
+
+class Guess(BaseModel):
+    name: str = Field(alias="class")
+    score: float
+    probability: float | None = Field(description="null for a model without calibration")
+
+
+class Prediction(Guess):
+    file: str | None = Field(description="the name under which the picture was sent")
+    known: float | None = Field(description="below 0.05, it is probably of no class")
+    top_k: list[Guess]
+
+
+class Predictions(BaseModel):
+    predictions: list[Prediction]
+
+
+def _bodies() -> dict[str, Any]:
+    """One path takes two kinds of body, which FastAPI cannot describe by itself."""
+    form: dict[str, Any] = Options.model_json_schema() | {"required": ["images"]}
+    form["properties"]["images"] = {
+        "type": "array",
+        "items": {"type": "string", "format": "binary"},
+    }
+    schemas = {"multipart/form-data": form, "application/json": OfFeatures.model_json_schema()}
+    return {"required": True, "content": {kind: {"schema": each} for kind, each in schemas.items()}}
+
+
+def _fields(given: ImmutableMultiDict) -> dict[str, Any]:
+    """Those of a form or of an address, where `only` may be a list with commas."""
+    fields = {name: value for name, value in given.items() if name not in ("images", "token")}
+    only = [name for each in given.getlist("only") for name in listed(" ".join(str(each).split()))]
+    return fields | ({"only": only} if "only" in fields else {})
+
+
+def _require_readable(picture: InMemory) -> None:
+    try:
+        open_picture(picture, least_side=1)
+    except Unreadable as error:
+        raise HTTPException(
+            413 if isinstance(error, TooLarge) else 400, f"{picture}: {error}"
+        ) from None
+
+
+async def _read_form(request: Request) -> tuple[Options, list[InMemory]]:
+    async with request.form() as form:
+        uploads = form.getlist("images")
+        if not uploads or not all(isinstance(each, UploadFile) for each in uploads):
+            raise UserError("upload each picture as a file, in the form field `images`")
+        if len(uploads) > MOST_PICTURES:
+            raise HTTPException(413, f"a request may have up to {MOST_PICTURES} pictures")
+        options = Options.model_validate(_fields(request.query_params) | _fields(form))
+        files = [each for each in uploads if isinstance(each, UploadFile)]
+        return options, [InMemory(await each.read(), each.filename or "") for each in files]
+
+
+def _read_json(request: Request, body: bytes) -> tuple[Options, np.ndarray]:
+    given = OfFeatures.model_validate_json(body)
+    if len(given.features) > MOST_ROWS:
+        raise HTTPException(413, f"a request may have up to {MOST_ROWS:,} rows")
+    if len(set(map(len, given.features))) > 1:
+        raise UserError("features: every row must be as long as the others")
+    own = given.model_dump(exclude={"features"}, exclude_unset=True)
+    return Options.model_validate(_fields(request.query_params) | own), np.array(given.features)
+
+
+def serve_app(model: Classifier, among: str, batcher: Batcher | None) -> FastAPI:
+    """A model of features has no `batcher`."""
+    app, in_hand, decoding = application("zsl serve"), 0, asyncio.Semaphore(DECODED_AT_ONCE)
+
+    @lru_cache(maxsize=4)
+    def restricted(only: frozenset[str]) -> tuple[Classifier, Familiarity | None]:
+        chosen = model.among(sorted(only)) if only else model
+        chosen.head(among)
+        try:
+            return chosen, chosen.familiarity(among)
+        except UserError:
+            return chosen, None
+
+    def classified(features: np.ndarray, options: Options) -> list[dict[str, Any]]:
+        chosen, familiarity = restricted(frozenset(options.only))
+        rows, head, found = chosen.features_of(features), chosen.head(among), []
+        for best in ranking.best_of(chosen.scores(rows, among), options.top_k, head.temperature):
+            shares = (
+                np.full(best.scores.shape, None)
+                if best.probabilities is None
+                else best.probabilities
+            )
+            for row in zip(
+                best.columns.tolist(), best.scores.tolist(), shares.tolist(), strict=True
+            ):
+                guesses = [
+                    {"class": head.classes[column], "score": score, "probability": share}
+                    for column, score, share in zip(*row, strict=True)
+                ]
+                found.append(guesses[0] | {"file": None, "top_k": guesses})
+        with np.errstate(all="ignore"):
+            known = (
+                np.nan_to_num(familiarity(rows)).tolist() if familiarity else [None] * len(found)
+            )
+        return [each | {"known": share} for each, share in zip(found, known, strict=True)]
+
+    async def of_pictures(request: Request) -> list[dict[str, Any]]:
+        if not batcher:
+            raise UserError("this model was trained on features: send JSON with `features`")
+        options, pictures = await _read_form(request)
+        await run_in_threadpool(restricted, frozenset(options.only))
+        for picture in pictures:
+            async with decoding:
+                await run_in_threadpool(_require_readable, picture)
+        rows = await asyncio.gather(
+            *map(asyncio.wrap_future, batcher.submit(list[Picture](pictures)))
+        )
+        found = await run_in_threadpool(classified, np.array(rows), options)
+        return [
+            each | {"file": picture.name} for each, picture in zip(found, pictures, strict=True)
+        ]
+
+    async def of_request(request: Request) -> list[dict[str, Any]]:
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind == "multipart/form-data":
+            return await of_pictures(request)
+        if kind != "application/json":
+            raise HTTPException(415, "send multipart/form-data with `images`, or application/json")
+        options, rows = await run_in_threadpool(_read_json, request, await request.body())
+        return await run_in_threadpool(classified, rows, options)
+
+    @app.post("/predict", response_model=Predictions, openapi_extra={"requestBody": _bodies()})
+    async def predict(request: Request) -> JSONResponse:
+        """Classify uploaded pictures, or rows of features. The predictions are in their order."""
+        nonlocal in_hand
+        if in_hand >= MOST_REQUESTS:
+            raise HTTPException(503, "the queue is full: try again", {"Retry-After": "1"})
+        in_hand += 1
+        try:
+            return JSONResponse({"predictions": await of_request(request)})
+        except ValidationError as error:
+            raise HTTPException(422, first_fault(error.errors())) from None
+        except ClientDisconnect:
+            raise HTTPException(400, "the request was cut off") from None
+        finally:
+            in_hand -= 1
+
+    @app.get("/health")
+    async def health() -> dict[str, str | int]:
+        return {"status": "ok", "requests": in_hand}
+
+    return app
