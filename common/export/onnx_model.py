@@ -1,9 +1,6 @@
 """The whole model: resizing, the image encoders, and what the classifier was taught."""
 
 import json
-import logging
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,30 +11,11 @@ import common
 from common.embedding import hub
 from common.embedding.image_model import pooled_backbone, preprocessing_of
 from common.export.graph import Graph, Shape, converted
+from common.export.quantizing import quantized
 from common.export.resizing import normalised_tiles
 from common.export.siglip_graph import siglip_model
 from common.inference.classifier import Classifier
 from common.inference.familiarity import Familiarity
-
-
-def _quantized(encoder: onnx.ModelProto) -> onnx.ModelProto:
-    from onnxruntime.quantization import quantize_dynamic
-
-    level = logging.root.manager.disable
-    # It advises a pass of its own, which these graphs do not need.
-    logging.disable(logging.WARNING)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            # With all 8 bits, sums would overflow on processors that lack VNNI instructions.
-            options = {
-                "op_types_to_quantize": ["MatMul"],
-                "per_channel": True,
-                "reduce_range": True,
-            }
-            quantize_dynamic(encoder, path := Path(scratch, "encoder.onnx"), **options)
-            return onnx.load(path)
-    finally:
-        logging.disable(level)
 
 
 def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
@@ -52,7 +30,7 @@ def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
             located.record["name"],
         )
     tiles = normalised_tiles(graph, graph.source, steps)
-    vectors = graph.through(_quantized(encoder) if quantize else encoder, tiles)["vectors"]
+    vectors = graph.through(quantized(encoder) if quantize else encoder, tiles)["vectors"]
     batch, width = graph("Shape", graph.source, end=1), graph("Shape", vectors, start=1)
     by_picture = graph("Reshape", vectors, graph("Concat", batch, [-1], width, axis=0))
     return graph("ReduceMean", by_picture, [1], keepdims=0)

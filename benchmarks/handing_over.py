@@ -1,0 +1,134 @@
+"""An exported file beside `zsl predict` and `transformers`, and `zsl serve` beside `zsl predict`.
+
+python -m benchmarks.handing_over --run_dir=MODEL --images=CLASS_FOLDERS --file=A.onnx --file=B.onnx
+python -m benchmarks.handing_over --run_dir=MODEL --images=CLASS_FOLDERS --requests=2000
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import psutil
+import requests
+from PIL import Image
+
+from common.command_line import parse_command, require_flags, run_command
+from common.data.layouts import filed_photographs
+from common.inference.classifier import Classifier
+from common.settings import NAMES_ENCODER, Group, setting
+
+CLIENTS, TIMED = 8, 96
+# Each defines `classify(picture)`, in a process of its own.
+ONNX = """
+import numpy as np, onnxruntime
+model = onnxruntime.InferenceSession(sys.argv[2])
+def classify(picture): model.run(None, {"pixels": np.asarray(picture)[None]})
+"""
+TRANSFORMERS = """
+import json, transformers
+model = transformers.pipeline("zero-shot-image-classification", sys.argv[2])
+def classify(picture): model(picture, candidate_labels=json.loads(sys.argv[3]))
+"""
+TIMING = """
+from PIL import Image
+for _ in range(6):
+    classify(Image.open(sys.argv[1]).convert("RGB"))
+    print(time.time(), flush=True)
+"""
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings(Group):
+    """Benchmark"""
+
+    run_dir: str = setting("", "a model of photographs")
+    images: str = setting("", "class folders")
+    file: tuple[str, ...] = setting((), "what zsl export made of the model; may be repeated")
+    accuracy: bool = setting(True, "run each file on every photograph")
+    peer_python: str = setting("", "a Python that has transformers, to time its pipeline")
+    requests: int = setting(0, "to send to zsl serve", at_least=0)
+
+
+def one_picture(python: str, program: str, *arguments: object) -> str:
+    """Cold is from the start of Python to the first answer."""
+    command = [python, "-c", f"import sys, time{program}{TIMING}", *map(str, arguments)]
+    start, times = time.time(), np.array(subprocess.check_output(command).split(), float)
+    return f"cold {times[0] - start:.1f} s, warm {1000 * np.median(np.diff(times)):.0f} ms"
+
+
+def accuracy(file: str, model: Classifier, paths: list[Path], truth: np.ndarray) -> str:
+    session, features = onnxruntime.InferenceSession(file), model.features_of(paths)
+    classes = np.array(json.loads(session.get_modelmeta().custom_metadata_map["classes"]))
+    pixels = (np.asarray(Image.open(path).convert("RGB"))[None] for path in paths)
+    theirs = classes[[session.run(["scores"], {"pixels": each})[0].argmax() for each in pixels]]
+    ours, is_new = model.predict(features), ~model.lessons.has_label_for(features)
+    right = (100 * np.mean((each == truth)[is_new]) for each in (theirs, ours))
+    return "agrees on {:.1f}%; accuracy {:.1f}, against {:.1f}".format(
+        100 * np.mean(theirs == ours), *right
+    )
+
+
+def serving(settings: BenchmarkSettings, model: Classifier, paths: list[Path]) -> None:
+    """The other side is what `zsl predict` does once its encoders are loaded, without its cache."""
+    contents = [path.read_bytes() for path in paths]
+    model.predict(contents[:8])
+    start = time.perf_counter()
+    model.predict(contents[:TIMED])
+    direct = min(TIMED, len(contents)) / (time.perf_counter() - start)
+
+    command = [
+        sys.executable,
+        "-m",
+        "common.zsl",
+        "serve",
+        f"--run_dir={settings.run_dir}",
+        "--port=0",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        assert server.stdout
+        address, memory = server.stdout.readline().strip(), psutil.Process(server.pid).memory_info
+
+        def send(number: int) -> tuple[float, int]:
+            start, files = time.perf_counter(), {"images": contents[number % len(contents)]}
+            requests.post(f"{address}/predict", files=files).raise_for_status()
+            return time.perf_counter() - start, memory().rss
+
+        try:
+            alone = statistics.median(send(number)[0] for number in range(5))
+            with ThreadPoolExecutor(CLIENTS) as clients:
+                start, sent = time.perf_counter(), [*clients.map(send, range(settings.requests))]
+                served = len(sent) / (time.perf_counter() - start)
+        finally:
+            server.terminate()
+    fifths = (f"{each.max() / 1e9:.2f}" for each in np.array_split(np.array(sent)[:, 1], 5))
+    print(f"One picture alone: {1000 * alone:.0f} ms")
+    print(f"{CLIENTS} clients: {served:.2f} pictures a second, against {direct:.2f}")
+    print(f"Peak memory in each fifth of the requests: {', '.join(fifths)} GB")
+
+
+def main(arguments: list[str]) -> None:
+    settings = parse_command(__doc__, BenchmarkSettings, arguments)
+    require_flags(settings, "run_dir", "images")
+    model, filed = Classifier.load(settings.run_dir), filed_photographs(Path(settings.images))
+    for file in settings.file:
+        timing = one_picture(sys.executable, ONNX, filed.paths[0], file)
+        print(f"{file}: {os.path.getsize(file) / 1e6:.0f} MB, {timing}", flush=True)
+        if settings.accuracy:
+            print(accuracy(file, model, filed.paths, np.array(filed.names)), flush=True)
+    if settings.peer_python:
+        given = filed.paths[0], NAMES_ENCODER.removeprefix("hf://"), json.dumps(model.names)
+        print(f"transformers: {one_picture(settings.peer_python, TRANSFORMERS, *given)}")
+    if settings.requests:
+        serving(settings, model, filed.paths)
+
+
+if __name__ == "__main__":
+    run_command(main)
