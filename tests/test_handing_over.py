@@ -117,6 +117,22 @@ def test_siglip_from_names_alone_quantized_and_with_the_first_recipes_crop(runti
         assert (b"MatMulInteger" in path.read_bytes()) == bool(flags)
 
 
+@pytest.mark.usefixtures("real_encoders")
+def test_the_real_dinov2_gives_the_same_vectors_in_onnx(runtime):
+    from sklearn.datasets import load_sample_image
+
+    from common.embedding import hub, image_model
+    from common.export.towers import tower_of
+    from common.settings import IMAGE_ENCODER
+
+    steps = image_model.preprocessing_of(located := hub.locate(IMAGE_ENCODER))
+    pixels = load_sample_image("flower.jpg")[100:324, 200:424]
+    session = runtime.InferenceSession(tower_of(located, steps.size).SerializeToString())
+    (found,) = session.run(None, {"input": np.float32([pixels * steps.scale + steps.offset] * 2)})
+    expected = ImageEncoder().transform(pixels)[0]
+    assert found[1] @ expected / np.linalg.norm(found[1]) / np.linalg.norm(expected) > 0.9995
+
+
 @pytest.mark.parametrize("settings", [{"preset": "tuned"}, {"classifier": "nn", "validate": False}])
 def test_a_model_of_features_exports_from_features(runtime, tmp_path, settings):
     fitted = GaussianClassifier(**settings).fit(FEATURES[~IS_UNSEEN], LABELS[~IS_UNSEEN], SEMANTICS)

@@ -13,16 +13,14 @@ from common.embedding.image_model import pooled_backbone, preprocessing_of
 from common.export.graph import Graph, Shape, converted
 from common.export.quantizing import quantized
 from common.export.resizing import normalised_tiles
-from common.export.siglip_graph import siglip_model
+from common.export.towers import tower_of
 from common.inference.classifier import Classifier
 from common.inference.familiarity import Familiarity
 
 
 def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
     steps = preprocessing_of(located)
-    if located.is_siglip:
-        encoder = siglip_model(located, steps.size)
-    else:
+    if (encoder := tower_of(located, steps.size)) is None:
         network = pooled_backbone(located, steps.size)
         encoder = converted(
             lambda tiles: {"vectors": network(tiles)},
