@@ -25,9 +25,9 @@ from common.embedding.embedder import Embedder
 from common.inference import no_method
 from common.inference.classifier import Classifier
 from common.inference.names import Names
-from common.review.pile import Pile, Progress
-from common.review.session import Session
-from common.review.sorter import QUESTIONS, Sorter
+from common.reviewing.pile import Pile, Progress
+from common.reviewing.session import Session
+from common.reviewing.sorter import QUESTIONS, Sorter
 from common.settings import Group, setting
 from common.web import review_app, server
 

@@ -9,7 +9,7 @@ from typing import Any
 
 COMMANDS = (
     "train", "predict", "adapt", "report", "synthesize", "embed", "sweep", "baselines", "tables",
-    "figures", "evaluate",
+    "figures", "evaluate", "review", "export", "serve",
 )  # fmt: skip
 MOVED = {
     **{f"common.{name}": f"common.commands.{name}" for name in COMMANDS},

@@ -122,7 +122,7 @@ def test_the_real_dinov2_gives_the_same_vectors_in_onnx(runtime):
     from sklearn.datasets import load_sample_image
 
     from common.embedding import hub, image_model
-    from common.export.towers import tower_of
+    from common.exporting.towers import tower_of
     from common.settings import IMAGE_ENCODER
 
     steps = image_model.preprocessing_of(located := hub.locate(IMAGE_ENCODER))

@@ -11,7 +11,7 @@ import requests
 
 from common import Classifier, zsl
 from common.errors import UserError
-from common.review.decisions import Decisions
+from common.reviewing.decisions import Decisions
 from tests import tiny_siglip
 from tests.helpers import finish, read_csv, start
 from tests.tiny_encoders import photograph

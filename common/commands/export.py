@@ -57,8 +57,8 @@ def main(arguments: list[str]) -> None:
 
     start = partial(device.start, RuntimeSettings(device="cpu"))
     with device.working_on(start()):
-        from common.export.checking import checked
-        from common.export.onnx_model import as_onnx
+        from common.exporting.checking import checked
+        from common.exporting.onnx_model import as_onnx
 
         output.parent.mkdir(parents=True, exist_ok=True)
         with atomic(output) as draft:

@@ -27,11 +27,11 @@ from common.errors import UserError, note, require_extra
 from common.inference import no_method
 from common.inference.classifier import Classifier
 from common.inference.names import prompted
-from common.review.journal import JOURNAL
-from common.review.pile import Pile, Progress, growing
-from common.review.result import MODEL
-from common.review.session import Session
-from common.review.sorter import Sorter
+from common.reviewing.journal import JOURNAL
+from common.reviewing.pile import Pile, Progress, growing
+from common.reviewing.result import MODEL
+from common.reviewing.session import Session
+from common.reviewing.sorter import Sorter
 from common.run.folder import LOCK, locked
 from common.settings import (
     DEVICES,

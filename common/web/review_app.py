@@ -13,9 +13,9 @@ from fastapi.staticfiles import StaticFiles
 from common.embedding.pictures import thumbnail
 from common.errors import one_line
 from common.files import write_rows
-from common.review import views
-from common.review.result import TABLE, Result
-from common.review.session import Conflict, Session
+from common.reviewing import views
+from common.reviewing.result import TABLE, Result
+from common.reviewing.session import Conflict, Session
 from common.web.server import application, refusal
 
 PAGE = Path(__file__).with_name("page")

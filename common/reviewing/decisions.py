@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from common.data.class_names import normalise
 from common.data.sorted_folders import NO_CLASS
-from common.review.journal import Event
+from common.reviewing.journal import Event
 
 
 class Decisions:

@@ -6,8 +6,8 @@ from typing import Any
 
 from common.data.sorted_folders import NO_CLASS
 from common.evaluation.intervals import interval_of_share
-from common.review.session import Session
-from common.review.sorter import Sorting
+from common.reviewing.session import Session
+from common.reviewing.sorter import Sorting
 
 KEYS, UNREADABLE_SHOWN = 9, 200
 Json = dict[str, Any]

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 from common.data.sorted_folders import NO_CLASS, sort_into
 from common.files import write_csv
 from common.inference.classifier import Classifier
-from common.review.session import Session
-from common.review.views import classes_now
+from common.reviewing.session import Session
+from common.reviewing.views import classes_now
 
 TABLE, MODEL, FOLDERS = "sorted.csv", "model", "folders"
 

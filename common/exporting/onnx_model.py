@@ -10,10 +10,10 @@ import onnx
 import common
 from common.embedding import hub
 from common.embedding.image_model import pooled_backbone, preprocessing_of
-from common.export.graph import Graph, Shape, converted
-from common.export.quantizing import quantized
-from common.export.resizing import normalised_tiles
-from common.export.towers import tower_of
+from common.exporting.graph import Graph, Shape, converted
+from common.exporting.quantizing import quantized
+from common.exporting.resizing import normalised_tiles
+from common.exporting.towers import tower_of
 from common.inference.classifier import Classifier
 from common.inference.familiarity import Familiarity
 

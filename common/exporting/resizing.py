@@ -6,7 +6,7 @@ from PIL import Image
 
 from common.embedding.image_model import Preprocessing
 from common.errors import UserError
-from common.export.graph import Graph
+from common.exporting.graph import Graph
 
 SMOOTH = {"antialias": 1, "exclude_outside": 1}
 FILTERS: dict[int, dict[str, object]] = {

@@ -13,7 +13,7 @@ import onnx
 from common.embedding.hub import Located
 from common.embedding.siglip import tower_config
 from common.embedding.vision_language import Weights
-from common.export.graph import Graph
+from common.exporting.graph import Graph
 
 
 class _Tower:

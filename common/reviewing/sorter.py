@@ -11,7 +11,7 @@ from common.inference import questions, ranking
 from common.inference.classifier import Classifier
 from common.inference.new_classes import with_new_classes
 from common.inference.regrouping import regrouped
-from common.review.pile import Pile
+from common.reviewing.pile import Pile
 
 # One for each number key, and one more in case "none of these" is among them.
 CANDIDATES = 10

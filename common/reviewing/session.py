@@ -11,10 +11,10 @@ from pathlib import Path
 from common.data.class_names import ClassIndex, normalise, tidy
 from common.data.sorted_folders import NO_CLASS
 from common.errors import UserError, note, one_line
-from common.review.decisions import Decisions
-from common.review.journal import Event, Journal
-from common.review.pile import Pile, Progress
-from common.review.sorter import Sorter, Sorting
+from common.reviewing.decisions import Decisions
+from common.reviewing.journal import Event, Journal
+from common.reviewing.pile import Pile, Progress
+from common.reviewing.sorter import Sorter, Sorting
 
 CHECKED = 30
 # How long the next question may wait for the sorting that has learned from the last answer.
