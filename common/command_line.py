@@ -212,9 +212,11 @@ def optional_path(text: str) -> Path | None:
 
 def listed(text: str) -> list[str]:
     """The names in `a,b`. One that has a comma goes in quotes."""
-    return [
-        name.strip() for name in next(csv.reader([text], skipinitialspace=True), []) if name.strip()
-    ]
+    try:
+        names = next(csv.reader([text.replace("\n", ",")], skipinitialspace=True), [])
+    except csv.Error as error:
+        raise UserError(f"{text[:40]!r} is no list of names: {error}") from None
+    return [name.strip() for name in names if name.strip()]
 
 
 def run_command(command: Callable[[list[str]], int | None]) -> NoReturn:

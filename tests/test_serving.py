@@ -65,6 +65,12 @@ def test_the_command_classifies_refuses_and_finishes_its_requests(tmp_path):
             (422, "top_k", {"files": files, "data": {"top_k": 0}}),
             (413, "80 million", {"files": [upload(Image.new("1", (9000, 9000)))]}),
             (413, "64 pictures", {"files": files * 33}),
+            (400, "no list of names", {"files": files, "data": {"only": "x" * 200_000}}),
+            (
+                400,
+                "multipart",
+                {"data": "--a", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
+            ),
             (415, "multipart", {"data": "text"}),
         ]:
             response = client.post(f"{address}/predict", **request)

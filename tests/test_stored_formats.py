@@ -13,6 +13,8 @@ from common import Classifier, predict, presets, run
 from common.errors import UserError
 from common.experiments import tables
 from common.features.network import Network
+from common.reviewing.decisions import Decisions
+from common.reviewing.journal import Journal
 from common.run.folder import RunFolder
 from tests import samples
 from tests.helpers import ROOT, read_csv, run_here
@@ -125,3 +127,14 @@ def test_saved_and_adapted_models_keep_their_scores_and_can_be_taught(scores, tm
     labels = LABELS if isinstance(model.classes_.tolist()[0], int) else np.array(NAMES)[LABELS]
     pupil = model.with_examples(FEATURES[25:85], labels[25:85])
     assert np.mean(pupil.predict(FEATURES[85:]) == labels[85:]) > 0.8
+
+
+def test_a_stored_review_has_its_answers_and_its_model_of_merged_names(tmp_path):
+    folder = shutil.copytree(STORED / "format-3-review", tmp_path / "review")
+    decisions = Decisions(["a", "b", "c"], Journal(folder).events().values())
+    assert (decisions.classes, decisions.answers) == (["a", "b"], {"p": "a", "q": "b"})
+    rows = np.eye(3, dtype=np.float32)
+    model = Classifier.load(folder / "model")
+    assert model.predict(rows).tolist() == ["a", "b", "a"]
+    found = keras.saving.load_model(folder / "model" / "model.keras")(rows)["all"]
+    np.testing.assert_allclose(found, model.decision_function(rows), atol=1e-4)

@@ -69,7 +69,7 @@ def _bodies() -> dict[str, Any]:
 def _fields(given: ImmutableMultiDict) -> dict[str, Any]:
     """Those of a form or of an address, where `only` may be a list with commas."""
     fields = {name: value for name, value in given.items() if name not in ("images", "token")}
-    only = [name for each in given.getlist("only") for name in listed(" ".join(str(each).split()))]
+    only = [name for each in given.getlist("only") for name in listed(str(each))]
     return fields | ({"only": only} if "only" in fields else {})
 
 
@@ -127,7 +127,10 @@ def serve_app(model: Classifier, among: str, batcher: Batcher | None) -> FastAPI
                 else best.probabilities
             )
             for row in zip(
-                best.columns.tolist(), best.scores.tolist(), shares.tolist(), strict=True
+                best.columns.tolist(),
+                np.nan_to_num(best.scores).tolist(),
+                shares.tolist(),
+                strict=True,
             ):
                 guesses = [
                     {"class": head.classes[column], "score": score, "probability": share}
