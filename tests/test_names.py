@@ -248,3 +248,21 @@ def test_only_auto_joins_the_names_by_default():
         for preset in ("paper", "tuned")
     }
     assert {method for (method, _), weight in weights.items() if weight != 0} == {"auto"}
+
+
+def test_a_split_folder_is_scored_on_its_test_and_codes_go_by_examples(tmp_path, flags, capsys):
+    codes = {"n01500000": COLOURS["red"], "n01600000": COLOURS["blue"]}
+    for split, count in (("train", 2), ("val", 1), ("test", 4)):
+        write(tmp_path / "data" / split, codes, count)
+    zsl.dispatch(["train", f"--dataset={tmp_path}/data", f"--output_dir={tmp_path}/model", *flags])
+    said = capsys.readouterr()
+    assert "2 classes and 6 examples" in said.out
+    assert "On the test split: 100.0 (67.6 to 100.0)" in said.out
+    assert "only examples count: n01500000; n01600000" in said.err
+
+    # Features that were made of it keep the splits.
+    zsl.dispatch(["embed", f"--images={tmp_path}/data", f"--output_dir={tmp_path}/data", flags[1]])
+    zsl.dispatch(["train", f"--dataset={tmp_path}/data", f"--output_dir={tmp_path}/of features"])
+    assert "2 classes and 6 examples" in capsys.readouterr().out
+    zsl.dispatch(["evaluate", f"--run_dir={tmp_path}/of features", f"--examples={tmp_path}/data"])
+    assert "Left out" not in capsys.readouterr().out

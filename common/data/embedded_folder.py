@@ -51,7 +51,7 @@ def test_rows(features: Path) -> list[bool] | None:
         )
     if not source["is_split"]:
         return None
-    filed = filed_photographs(folder)
+    filed = filed_photographs(folder if root == folder / "images" else root)
     tested = {
         path for path, is_test in zip(filed.paths, filed.is_test or (), strict=False) if is_test
     }

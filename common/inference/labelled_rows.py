@@ -59,7 +59,7 @@ def of_listed(
     listed: Labelled, model: Classifier, embedder: Embedder, is_test: bool
 ) -> LabelledRows:
     numbers = np.arange(len(listed.names))
-    numbers = numbers if listed.is_test is None else numbers[listed.is_test == is_test]
+    numbers = numbers if listed.is_test is None else np.flatnonzero(listed.is_test == is_test)
     if listed.features:
         rows, names = _from_features(listed, model)
         rows, names = view(rows, numbers), [names[n] for n in numbers]
