@@ -30,6 +30,7 @@ setup(
         "pymatreader>=1.3,<2",
         "requests>=2.32,<3",
         "tabulate>=0.9,<1",
+        "threadpoolctl>=3.1,<4",
         "tqdm>=4.66,<5",
         "wrapt>=1.14,<3",
     ],

@@ -25,7 +25,7 @@ from common.data.layouts import filed_photographs
 from common.inference.classifier import Classifier
 from common.settings import NAMES_ENCODER, Group, setting
 
-CLIENTS, TIMED = 8, 96
+CLIENTS, TIMED, ROUNDS = 8, 32, 5
 # Each defines `classify(picture)`, in a process of its own.
 ONNX = """
 import numpy as np, onnxruntime
@@ -39,7 +39,7 @@ def classify(picture): model(picture, candidate_labels=json.loads(sys.argv[3]))
 """
 TIMING = """
 from PIL import Image
-for _ in range(6):
+for _ in range(16):
     classify(Image.open(sys.argv[1]).convert("RGB"))
     print(time.time(), flush=True)
 """
@@ -79,10 +79,7 @@ def accuracy(file: str, model: Classifier, paths: list[Path], truth: np.ndarray)
 def serving(settings: BenchmarkSettings, model: Classifier, paths: list[Path]) -> None:
     """The other side is what `zsl predict` does once its encoders are loaded, without its cache."""
     contents = [path.read_bytes() for path in paths]
-    model.predict(contents[:8])
-    start = time.perf_counter()
-    model.predict(contents[:TIMED])
-    direct = min(TIMED, len(contents)) / (time.perf_counter() - start)
+    model.predict(contents[:CLIENTS])
 
     command = [
         sys.executable,
@@ -103,15 +100,19 @@ def serving(settings: BenchmarkSettings, model: Classifier, paths: list[Path]) -
 
         try:
             alone = statistics.median(send(number)[0] for number in range(5))
-            with ThreadPoolExecutor(CLIENTS) as clients:
-                start, sent = time.perf_counter(), [*clients.map(send, range(settings.requests))]
+            rounds = []
+            for numbers in np.array_split(np.arange(settings.requests), ROUNDS):
+                start = time.perf_counter()
+                direct = len(model.predict(contents[:TIMED])) / (time.perf_counter() - start)
+                with ThreadPoolExecutor(CLIENTS) as clients:
+                    start, sent = time.perf_counter(), [*clients.map(send, numbers)]
                 served = len(sent) / (time.perf_counter() - start)
+                rounds.append((served, direct, served / direct, np.max(sent, axis=0)[1] / 1e9))
         finally:
             server.terminate()
-    fifths = (f"{each.max() / 1e9:.2f}" for each in np.array_split(np.array(sent)[:, 1], 5))
     print(f"One picture alone: {1000 * alone:.0f} ms")
-    print(f"{CLIENTS} clients: {served:.2f} pictures a second, against {direct:.2f}")
-    print(f"Peak memory in each fifth of the requests: {', '.join(fifths)} GB")
+    for figures in rounds:
+        print("{:.2f} pictures a second, against {:.2f}: {:.0%}, in {:.2f} GB".format(*figures))
 
 
 def main(arguments: list[str]) -> None:

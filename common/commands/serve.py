@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from common import device
 from common.command_line import parse_command, require_flags, run_command
@@ -46,6 +47,8 @@ def _ready_batcher(model: Classifier, settings: ServeSettings) -> "Batcher":
     embed = partial(model.features_of, embedder=Embedder(start=start))
     for count in (1, BATCH):
         embed([np.full((8, 8), grey, np.uint8) for grey in range(count)])
+    # After each small product NumPy's idle threads would spin, on the cores that the encoders need.
+    threadpool_limits(1, "blas")
     return Batcher(embed, BATCH)
 
 
