@@ -62,16 +62,17 @@ def test_a_stored_run_predicts_its_score_with_and_without_keras(name, tmp_path):
     found = [row["class"].lstrip("'") for row in read_csv(tmp_path / "o")]
     truth = np.array(NAMES)[LABELS[IS_UNSEEN]]
     assert 100 * np.mean(found == truth) == pytest.approx(results["zsl"]["top1"])
-    classifier, graph = (
-        Classifier.load(folder.path),
-        keras.saving.load_model(folder.path / "model.keras"),
-    )
+    classifier = Classifier.load(folder.path)
+    # Keras 3.13 cannot open the StringLookup that later ones write, though this package can.
+    is_new = not keras.__version__.startswith("3.13.")
+    graph = keras.saving.load_model(folder.path / "model.keras") if is_new else None
     for group, head in classifier.heads.items():
         assert not any(
             isinstance(s, Network) for s in (*classifier.transform.steps, *head.step.steps)
         )
         ours = np.concatenate([*classifier.scores(FEATURES, group)])
-        np.testing.assert_allclose(ours, graph(FEATURES)[group], rtol=1e-4, atol=1e-3)
+        if graph is not None:
+            np.testing.assert_allclose(ours, graph(FEATURES)[group], rtol=1e-4, atol=1e-3)
     model = {"baae": BAAEClassifier, "afrnet": AFRNetClassifier}[results["method"]].load(
         folder.path
     )
