@@ -9,7 +9,7 @@ import pytest
 
 from common import files
 from common.data import rows
-from common.data.feature_files import feature_blocks, read_features
+from common.data.feature_files import feature_blocks, open_features, read_features
 from common.data.layouts import filed_photographs
 from common.data.own import read_own_folder
 from common.data.photographs import Embedded, photographs_at
@@ -102,6 +102,11 @@ def test_a_doubtful_line_of_the_table_is_named(tmp_path, lines, message):
     (touch(tmp_path, "a.jpg", "a.png") / "labels.csv").write_text(f"file,class\n{lines}")
     with pytest.raises(UserError, match=message):
         filed_photographs(tmp_path)
+
+
+def test_a_heading_that_only_resembles_a_labels_stays_a_feature(tmp_path):
+    (path := tmp_path / "features.csv").write_text("Target (%),key #,size\n1.5,7,3\n2.5,9,4\n")
+    assert open_features(path).headings == ("Target (%)", "key #", "size")
 
 
 def test_mapped_features_that_are_saved_again_end_the_run(tmp_path, monkeypatch):

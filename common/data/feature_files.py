@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from common.data.dataset import require_finite, require_matrix
-from common.data.delimited import INDEX_HEADINGS, Row, Table, counts_up, heading_key, is_number
+from common.data.delimited import INDEX_HEADINGS, Row, Table, counts_up, is_number
 from common.data.rows import BLOCK_ROWS, blocks, view
 from common.errors import UserError, note, one_line
 from common.files import Watched
@@ -18,6 +18,11 @@ ID_HEADINGS = (
     "file_path", "image", "image_id", "image_name", "image_path", "sample", "sample_id",
 )  # fmt: skip
 LABEL_HEADINGS = ("class", "classes", "class_name", "class_id", "label", "labels", "target")
+
+
+def _key(heading: str) -> str:
+    """Stricter than `heading_key`: here `Target (%)` is a feature, and not the labels."""
+    return heading.lower().replace(" ", "_").replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ class _TextFeatures:
         return [row.cells[column] if column < len(row.cells) else "" for row in rows]
 
     def _sort_columns(self, headed: bool, width: int | None) -> None:
-        keys, path = list(map(heading_key, self._headings)), self._table.path
+        keys, path = list(map(_key, self._headings)), self._table.path
         columns = list(range(self._width))
         text = [
             column
@@ -188,9 +193,7 @@ class _TextFeatures:
         headings = names if all(names) and not counts_up(names) else ()
         id_heading = "" if self._id is None else self._headings[self._id] or "id"
         # It will stand beside the predictions' own columns.
-        id_heading = (
-            "id" if heading_key(id_heading) in ("score", "probability", "because") else id_heading
-        )
+        id_heading = "id" if _key(id_heading) in ("score", "probability", "because") else id_heading
         rows = self._sample
         while rows:
             values = np.stack(
@@ -210,5 +213,5 @@ class _TextFeatures:
 def _is_header(cells: list[str]) -> bool:
     """Text alone, or the numbers that pandas gives to columns that have no names."""
     known = (*INDEX_HEADINGS, *ID_HEADINGS, *LABEL_HEADINGS)
-    named = [cell for cell in cells if cell.lower() not in known and heading_key(cell) not in known]
+    named = [cell for cell in cells if cell.lower() not in known and _key(cell) not in known]
     return not any(map(is_number, named)) or (len(named) > 2 and counts_up(named))
