@@ -17,6 +17,7 @@ from common.command_line import optional_path, parse_command, require_flags, run
 from common.data.class_vectors import read_attributes
 from common.data.dataset import Examples
 from common.data.descriptions import read_descriptions
+from common.data.photographs import photographs_at
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.files import partial_prefix
@@ -57,7 +58,7 @@ def _after_pile(path: Path, among: str, model: Classifier, embedder: Embedder) -
         rows = rows_to_classify.whole(file, model)
     else:
         model = model.before_photographs(embedder)
-        rows = rows_to_classify.embedded([path], model.provenance, embedder).values
+        rows = rows_to_classify.embedded(photographs_at([path]), model.provenance, embedder).values
     if (taught := model.with_unlabelled(rows, among)) is not model:
         note(f"Learned from {len(rows):,} unlabelled rows")
     return taught

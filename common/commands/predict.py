@@ -92,11 +92,9 @@ def _check(settings: PredictSettings) -> None:
         raise UserError("--run_dir is required, or else --images with --classes or --descriptions")
     if not (settings.ask or settings.sort_into):
         require_flags(settings, "output")
-    if settings.sort_into:
-        if not settings.images:
-            raise UserError("--sort_into copies photographs, so it needs --images")
-        require_apart(_path(settings.sort_into), photographs_at(map(_path, settings.images)))
-    elif settings.link:
+    if settings.sort_into and not settings.images:
+        raise UserError("--sort_into copies photographs, so it needs --images")
+    if settings.link and not settings.sort_into:
         raise UserError("--link goes with --sort_into")
     if settings.run_dir and (settings.prompt, settings.names_encoder) != (PROMPT, NAMES_ENCODER):
         raise UserError("a saved model keeps its own --prompt and --names_encoder")
@@ -106,18 +104,21 @@ def _check(settings: PredictSettings) -> None:
         raise UserError("--report shows photographs, so it needs --images")
     if settings.report and _path(settings.report).resolve() == _path(settings.output).resolve():
         raise UserError("--report and --output must be two files")
+
+
+def _require_inputs_safe(settings: PredictSettings, photographs: list[Path]) -> None:
+    if settings.sort_into:
+        require_apart(_path(settings.sort_into), photographs)
     given = (settings.features, settings.attributes, settings.descriptions, settings.classes)
     inputs = [_path(each) for each in given if os.path.isfile(_path(each))]
     inputs += files_of_run(_path(settings.run_dir)) if settings.run_dir else []
     for output in map(_path, filter(None, (settings.output, settings.report))):
-        photographs = photographs_at(map(_path, settings.images)) if output.exists() else []
         require_new(output, settings.overwrite, inputs + photographs)
 
 
 def _of_names(settings: PredictSettings, embedder: Embedder) -> Classifier:
     if settings.attributes:
         raise UserError("--attributes needs a --run_dir that was trained on such attributes")
-    photographs_at(map(_path, settings.images))  # a wrong path is refused before any download
     names = given_names(settings.classes)
     words = optional_path(settings.descriptions)
     described = no_method.with_descriptions(names, read_descriptions(words, names) if words else {})
@@ -245,6 +246,8 @@ def _ask(model: Classifier, photographs: Features | None, settings: PredictSetti
 def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, PredictSettings, arguments, MAIN_FLAGS)
     _check(settings)
+    photographs = photographs_at(map(_path, settings.images))
+    _require_inputs_safe(settings, photographs)
     start = partial(device.start, RuntimeSettings(device=settings.device))
     embedder = Embedder(skip_unreadable=settings.skip_unreadable, start=start)
     if settings.explain or settings.device == "gpu":
@@ -256,7 +259,7 @@ def main(arguments: list[str]) -> None:
     temperature = model.temperature(settings.among) if wanted else None
     blocks: Iterable[Features]
     if settings.images:
-        blocks = [rows_to_classify.embedded([*map(_path, settings.images)], origin, embedder)]
+        blocks = [rows_to_classify.embedded(photographs, origin, embedder)]
     else:
         blocks = rows_to_classify.streamed(_path(settings.features), model)
     lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, temperature, familiarity))

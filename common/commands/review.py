@@ -20,19 +20,18 @@ from common import device
 from common.command_line import parse_command, require_flags, run_command
 from common.data.arrays import as_named
 from common.data.class_lists import given_names
-from common.data.photographs import photographs_at
+from common.data.photographs import JOURNAL, photographs_at
 from common.data.sorted_folders import require_apart
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note, require_extra
 from common.inference import no_method
 from common.inference.classifier import Classifier
 from common.inference.names import prompted
-from common.reviewing.journal import JOURNAL
 from common.reviewing.pile import Pile, Progress, growing
 from common.reviewing.result import MODEL
 from common.reviewing.session import Session
 from common.reviewing.sorter import Sorter
-from common.run.folder import LOCK, locked
+from common.run.folder import locked
 from common.settings import (
     DEVICES,
     ENCODER_HELP,
@@ -84,7 +83,7 @@ def _first_model(settings: ReviewSettings, output: Path) -> tuple[Classifier | N
 
 def _require_own(output: Path) -> None:
     names = {each.name for each in output.iterdir()} if output.is_dir() else set()
-    if JOURNAL not in names and any(name != LOCK and name[0] != "." for name in names):
+    if JOURNAL not in names and any(name[0] != "." for name in names):
         raise UserError(f"{output} is neither empty nor a review: give another --output_dir")
 
 

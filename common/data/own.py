@@ -164,13 +164,14 @@ def with_text(
 def names_as_descriptions(
     names: Collection[str], source: str, recipe: int = RECIPE
 ) -> dict[str, list[str]]:
-    if bare := [name for name in distinct(names) if says_nothing(name)]:
+    names = distinct(names)
+    if bare := [name for name in names if says_nothing(name)]:
         raise NoZeroShotProblem(
             f"{source}: the name {bare[0]!r} describes nothing; "
             "give attributes.csv or descriptions.csv",
             "the classes have no attributes or descriptions, and their names describe nothing",
         )
-    return {name: [readable(name, part_capitals=recipe > 1)] for name in distinct(names)}
+    return {name: [readable(name, part_capitals=recipe > 1)] for name in names}
 
 
 def _vector_file(folder: Path) -> Path | None:

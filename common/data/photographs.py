@@ -20,8 +20,8 @@ NOT_PHOTOGRAPHS = {
 }  # fmt: skip
 NOTE_NAMES = {"readme", "license", "licence", "notes", "copying", "icon\r"}
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
-PLACED = ".sorted.json"
-OWN_FILES = ("flags.cfg", "classifier.npz", "review.sqlite", PLACED)
+JOURNAL, PLACED = "review.sqlite", ".sorted.json"
+OWN_FILES = ("flags.cfg", "classifier.npz", JOURNAL, PLACED)
 
 
 class Embedded(NamedTuple):

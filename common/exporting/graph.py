@@ -70,12 +70,18 @@ def converted(
     signature = [tf.TensorSpec(shape, tf.float32, name="input")]
     traced = tf.function(function, autograph=False)
     model = tf2onnx.convert.from_function(traced, signature, CONVERTER_OPSET)[0]
-    nodes = [each for node in model.graph.node for each in _without_erfc(node)]
-    if unknown := {node.op_type for node in nodes if not onnx.defs.has(node.op_type)}:
+    replace_nodes(model, _without_erfc)
+    if unknown := {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}:
         raise UserError(f"{what} cannot be exported: ONNX has no {', '.join(sorted(unknown))}")
+    return model
+
+
+def replace_nodes(
+    model: onnx.ModelProto, in_place_of: Callable[[onnx.NodeProto], list[onnx.NodeProto]]
+) -> None:
+    nodes = [each for node in model.graph.node for each in in_place_of(node)]
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
-    return model
 
 
 def _without_erfc(node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -8,6 +8,8 @@ import onnx
 from onnx import helper
 from onnxruntime.quantization import quantize_dynamic
 
+from common.exporting.graph import replace_nodes
+
 # GELU gives nothing below -0.17, so a row's largest value bounds its size.
 LEAST_SCALE = 0.2
 
@@ -38,17 +40,12 @@ def quantized(encoder: onnx.ModelProto) -> onnx.ModelProto:
     narrowing = {
         k.name for k in encoder.graph.initializer if len(k.dims) == 2 and k.dims[0] > k.dims[1]
     }
-    nodes = [
-        each
-        for node in encoder.graph.node
-        for each in (
-            _at_unit_scale(node)
-            if node.op_type == "MatMul" and node.input[1] in narrowing
-            else [node]
-        )
-    ]
-    encoder.graph.ClearField("node")
-    encoder.graph.node.extend(nodes)
+
+    def rescaled(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        narrows = node.op_type == "MatMul" and node.input[1] in narrowing
+        return _at_unit_scale(node) if narrows else [node]
+
+    replace_nodes(encoder, rescaled)
     level = logging.root.manager.disable
     # It advises a pass of its own, which these graphs do not need.
     logging.disable(logging.WARNING)

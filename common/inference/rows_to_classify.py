@@ -9,7 +9,6 @@ import numpy as np
 
 from common.data.dataset import require_finite
 from common.data.feature_files import Features, feature_blocks, open_features
-from common.data.photographs import photographs_at
 from common.data.rows import view
 from common.embedding.embedder import Embedder
 from common.errors import UserError
@@ -42,8 +41,7 @@ def whole(path: Path, model: "Classifier") -> np.ndarray:
     return view(in_model_order(given, model, str(path)).values)
 
 
-def embedded(places: Sequence[Path], origin: Provenance, embedder: Embedder) -> Features:
+def embedded(paths: Sequence[Path], origin: Provenance, embedder: Embedder) -> Features:
     """The ids are the photographs' paths."""
-    embedder, paths = origin.embedder(embedder, for_images=True), photographs_at(places)
-    found = embedder.images(paths)
+    found = origin.embedder(embedder, for_images=True).images(paths)
     return Features(found.vectors, id_heading="file", ids=[str(paths[row]) for row in found.kept])

@@ -5,9 +5,9 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from common.data.photographs import JOURNAL
 from common.errors import UserError
 
-JOURNAL = "review.sqlite"
 VERSION = 1
 Event = dict[str, Any]
 

@@ -85,12 +85,12 @@ def _require_readable(picture: InMemory) -> None:
 async def _read_form(request: Request) -> tuple[Options, list[InMemory]]:
     async with request.form() as form:
         uploads = form.getlist("images")
-        if not uploads or not all(isinstance(each, UploadFile) for each in uploads):
+        files = [each for each in uploads if isinstance(each, UploadFile)]
+        if not files or len(files) < len(uploads):
             raise UserError("upload each picture as a file, in the form field `images`")
         if len(uploads) > MOST_PICTURES:
             raise HTTPException(413, f"a request may have up to {MOST_PICTURES} pictures")
         options = Options.model_validate(_fields(request.query_params) | _fields(form))
-        files = [each for each in uploads if isinstance(each, UploadFile)]
         return options, [InMemory(await each.read(), each.filename or "") for each in files]
 
 
