@@ -10,8 +10,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from common.errors import UserError
+from common.errors import UserError, note, one_line
 from common.settings import RuntimeSettings
+
+# Why each GPU that was tried cannot be used. Empty for one that works.
+_faults: dict[str, str] = {}
 
 
 @contextlib.contextmanager
@@ -52,7 +55,29 @@ def choose(runtime: RuntimeSettings) -> str:
     if runtime.device in ("gpu", "gpus") and not gpus:
         cause = _why_no_gpu(tf.test.is_built_with_cuda())
         raise UserError(f"--device={runtime.device}, but {cause}")
-    return "GPU:0" if gpus and runtime.device != "cpu" else "CPU:0"
+    if not gpus or runtime.device == "cpu":
+        return "CPU:0"
+    for name in (f"GPU:{n}" for n in range(len(gpus) if runtime.device == "gpus" else 1)):
+        is_new = name not in _faults
+        if is_new:
+            _faults[name] = _fault_of(name)
+        if _faults[name] and runtime.device != "auto":
+            raise UserError(f"--device={runtime.device}, but {_faults[name]}")
+        if _faults[name] and is_new:
+            note(f"warning: using the CPU, because {_faults[name]}")
+    return "CPU:0" if _faults["GPU:0"] else "GPU:0"
+
+
+def _fault_of(name: str) -> str:
+    """TensorFlow also lists a card that is full, or too new or too old for its kernels."""
+    tf = import_tensorflow()
+    try:
+        with tf.device(name):
+            rows = tf.ones((2, 2))
+            tf.sqrt(rows @ rows).numpy()
+    except (tf.errors.OpError, RuntimeError) as error:
+        return f"{name} cannot run a small operation: {one_line(error)[:200]}"
+    return ""
 
 
 def start(runtime: RuntimeSettings) -> str:
@@ -86,6 +111,8 @@ def working_on(device: str | None = None, tf32: bool | None = None) -> Iterator[
     tf = import_tensorflow()
     from keras import config
 
+    # Left to itself, TensorFlow would place the work on the card that failed.
+    device = device or ("CPU:0" if _faults.get("GPU:0") else None)
     allow_tf32 = tf.config.experimental.enable_tensor_float_32_execution
     callers_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     allow_tf32(callers_tf32 if tf32 is None else tf32)

@@ -31,6 +31,8 @@ def progress_bar(
     if sys.stderr.isatty():
         return tqdm(mininterval=0.2, **options)
     line = "{desc}: {n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left{postfix}"
+    if total is None:
+        line = "{desc}: {n_fmt}, {rate_fmt}{postfix}"
     seconds = SECONDS_BETWEEN_LINES
     return _Lines(
         file=io.StringIO(),

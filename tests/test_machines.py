@@ -1,5 +1,6 @@
 """The logic for machines that the tests do not run on, and damaged run folders."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -47,8 +48,28 @@ def test_device_cpu_hides_the_gpus_and_a_used_gpu_is_left_as_it_is(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a card"])
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda *given: hidden.append(given))
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", refuse)
+    monkeypatch.setattr(device, "_faults", {})
     assert (device.start(RuntimeSettings()), hidden) == ("GPU:0", [])
     assert (device.start(RuntimeSettings(device="cpu")), hidden) == ("CPU:0", [([], "GPU")])
+
+
+def test_a_gpu_that_cannot_run_a_kernel_is_passed_over_or_refused(monkeypatch, capsys):
+    def fail(_):
+        raise tf.errors.InternalError(None, None, "no kernel image is available")
+
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a card"])
+    monkeypatch.setattr(tf, "sqrt", fail)
+    monkeypatch.setattr(device, "_faults", {})
+    assert [device.choose(RuntimeSettings()) for _ in range(2)] == ["CPU:0", "CPU:0"]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "using the CPU" in line
+    assert "no kernel image" in line
+    with pytest.raises(UserError, match=r"--device=gpu, but GPU:0 cannot .* no kernel image"):
+        device.choose(RuntimeSettings(device="gpu"))
+    placed = []
+    monkeypatch.setattr(tf, "device", lambda name: placed.append(name) or contextlib.nullcontext())
+    with device.working_on():
+        assert placed == ["CPU:0"]
 
 
 def test_running_out_of_device_memory_says_what_to_lower():

@@ -15,7 +15,7 @@ from common.settings import XLSA17_URL, DataSettings
 XLSA17 = ("AWA1", "AWA2", "APY", "SUN", "CUB")
 TEXT_FOLDERS = {"CUB": "CUB2011", "NAB": "NABird"}
 SPLITS = {
-    **dict.fromkeys((*XLSA17, "DIGITS"), ("PS",)),
+    **dict.fromkeys((*XLSA17, "FLO", "DIGITS"), ("PS",)),
     "CUB": ("PS", "SCS", "SCE"),
     "NAB": ("SCS", "SCE"),
 }
@@ -78,7 +78,7 @@ def _data_root(data: DataSettings) -> Path:
 
 
 def _folder(data: DataSettings) -> str:
-    """A folder here, or else one of that name among the benchmarks, such as FLO."""
+    """A folder here, or else one of that name among the benchmarks."""
     path, root = _absolute(data.dataset), _data_root(data)
     if os.path.isdir(path) or Path(data.dataset).name != data.dataset:
         return path
@@ -115,16 +115,20 @@ def locate(data: DataSettings) -> Path | None:
     if folder := _find(root, data.dataset, "*_splits.mat"):
         return folder
     # The public archive has only these features: do not fetch it in vain.
-    if data.image_embedding == "res101" or data.data_url != XLSA17_URL:
+    is_public = data.dataset in XLSA17
+    if is_public and (data.image_embedding == "res101" or data.data_url != XLSA17_URL):
         from common.data.download import fetch_xlsa17
 
-        fetch_xlsa17(data.data_url, root, XLSA17)
+        # A folder that the user has, wherever it lies, must not get a twin that hides it.
+        lacking = [name for name in XLSA17 if not _named(root, name)]
+        fetch_xlsa17(data.data_url, root, data.dataset, lacking)
     if folder := _find(root, data.dataset, "*_splits.mat"):
         return folder
     raise DataUnavailable(
         f"{root} has no {data.dataset} folder: put {data.image_embedding}.mat and "
-        f"{data.class_embedding}_splits.mat in {root / 'xlsa17' / 'data' / data.dataset} "
-        f"(the ResNet-101 files are in {data.data_url})"
+        f"{data.class_embedding}_splits.mat in {root / 'xlsa17' / 'data' / data.dataset}"
+        + f" (the ResNet-101 files are in {data.data_url})"
+        * is_public
     )
 
 
@@ -140,7 +144,7 @@ def _find(root: Path, name: str, marker: str) -> Path | None:
     """`root` may be above the archive, its root, its data folder or the dataset's own."""
     if folder := _named(root, name):
         return folder
-    others = {each.upper() for each in (*XLSA17, *TEXT_FOLDERS.values())} - {name.upper()}
+    others = {each.upper() for each in (*SPLITS, *TEXT_FOLDERS.values())} - {name.upper()}
     if any(root.glob(marker)):
         if root.name.upper() in others:
             raise UserError(f"--data_dir={root} is the folder of {root.name}, not of {name}")

@@ -9,6 +9,7 @@ from tabulate import tabulate
 from common import methods, presets
 from common.command_line import spell
 from common.data import catalog
+from common.reporting import published
 from common.reporting.records import Results, Setting
 from common.reporting.summary import ranking_rows, score_rows, validation_caveat, warnings_of
 from common.reporting.text import markdown, markdown_table
@@ -72,10 +73,13 @@ def _data_lines(settings: RunSettings, results: Results) -> Iterator[str]:
     if "own" in kinds:
         share = settings.data.seen_test_share
         split = f"unseen.txt's classes and {share:.0%} of each other class are for testing"
+    elif "xlsa17" in kinds:
+        # Any file can have this layout: only its counts show that it is the published split.
+        split = f"the split in {markdown(settings.data.class_embedding)}_splits.mat"
+        if published.has_proposed_split(settings.data, data):
+            split = "the proposed split"
     else:
-        split = {"PS": "the proposed split"}.get(
-            str(settings.data.split), f"split {settings.data.split}"
-        )
+        split = f"split {settings.data.split}" if "gazsl" in kinds else "the built-in split"
     yield f"{markdown(catalog.display_name(settings.data))}: {split}."
     yield (
         f"{data['seen_classes']:,} seen and {data['unseen_classes']:,} unseen classes, with "

@@ -56,6 +56,14 @@ def is_official(data: DataSettings, counts: Counts) -> bool:
     return bool(expected) and named and not data.images and expected.items() <= found.items()
 
 
+def has_proposed_split(data: DataSettings, counts: Counts) -> bool:
+    """Whether the split file has the name and the counts of xlsa17's, whatever the features."""
+    if not (expected := _published()["official_data"].get(f"{data.dataset} PS")):
+        return False
+    same_counts = all(counts.get(name) == expected[name] for name in expected if name != "features")
+    return same_counts and data.class_embedding == "att"
+
+
 def figures_for(settings: RunSettings, official: bool, table: str = "") -> dict[str, Figure]:
     """By metric, from `table` or else from the first table that has this configuration."""
     figures: dict[str, Figure] = {}
