@@ -35,6 +35,9 @@ class PrototypeSettings(FitSettings):
     svr_full_width: bool = setting(
         True, "SVR: the search for the PCA size starts at no reduction", used_if=_with_svr
     )
+    svr_spectrum: float | None = setting(
+        1.0, "SVR: its PCA raises the singular values to this power", used_if=_with_svr, above=0
+    )
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ P = TypeVar("P", bound=PrototypeSettings)
 SEARCH_DIMENSIONS, SEARCH_CLASSES = 96, 200
 PCA_SIZES = (128, 64, 32, 16)
 GRID = {
+    # Sentence embeddings vary almost wholly along a few axes, which would drown the rest.
+    "svr_spectrum": (1.0, 0.7, 0.5),
     "svr_gamma": (0.3, 0.1, 1.0, 3.0),
     "svr_c": (10.0, 1.0, 3.0, 30.0),
     "svr_epsilon": (0.001, 0.01, 0.1),
@@ -32,6 +34,8 @@ GRID = {
 # A wider margin lowers the error by a hair, yet makes Eq. 2 select much worse dimensions.
 # So a setting leaves its first value only for this share of the error.
 MIN_GAIN = 0.01
+# The kernel's width and C trade against each other, so one pass does not settle them.
+ROUNDS = 3
 
 
 def fit_svr(
@@ -41,8 +45,8 @@ def fit_svr(
 
     C and epsilon are in units of the means' overall spread, so that they suit any features.
     """
-    assert settings.svr_components and settings.svr_gamma
-    reduce = pca(semantics, settings.svr_components)
+    assert settings.svr_components and settings.svr_gamma and settings.svr_spectrum
+    reduce = pca(semantics, settings.svr_components, settings.svr_spectrum)
     kernel = Chain(reduce, rbf_kernel(reduce(semantics[seen]), settings.svr_gamma))
     gram = kernel(semantics[seen]).astype(np.float64)
     spread = float(np.sqrt(means.var(axis=0).mean())) or 1.0
@@ -96,5 +100,5 @@ def choose_svr(folds: Folds, settings: P) -> P:
         return -math.log(sum(float(np.square(each).sum()) for each in errors) + 1e-30)
 
     return coordinate_search(
-        settings, grid, score if folds else None, min_gain=MIN_GAIN, deadline=folds.deadline
+        settings, grid, score if folds else None, ROUNDS, MIN_GAIN, folds.deadline, open_ended=grid
     )

@@ -1,6 +1,6 @@
 """BAAE's settings. Equation numbers are the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from common.settings import GanSettings, setting
 
@@ -22,3 +22,5 @@ class Settings(GanSettings):
     )
     penalty_norm: str = setting("plain", "squared is the printed form", ("plain", "squared"))
     rectify_decoder: bool = setting(False, "a ReLU on all the decoder's outputs, as printed")
+    _: KW_ONLY
+    sum_over_batch: bool = setting(False, "Eq. 2, 4 and 6 add up a batch's rows, as printed")

@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from baae_tf import losses
 from baae_tf.config import Settings
-from baae_tf.networks import Compatibility, Decoder
+from baae_tf.networks import Compatibility, Decoder, are_signed
 from common.errors import UserError
 from common.randomness import Seed
 from common.training import wgan
 from common.training.gan import Gan, Losses
 from common.training.networks import checked_network
 from common.training.optimizers import Updater
-from common.training.step import row_count
+from common.training.step import current_step, row_count
 
 ADVERSARIAL_LOSSES = {
     "wasserstein": (wgan.wasserstein_critic_loss, wgan.wasserstein_generator_loss),
@@ -67,7 +67,7 @@ class BAAE(Gan):
             "encoder", sizes, generator, rectified=settings.rectified_output
         )
         if decoder is None:
-            widths, signed = (width, attributes, self.noise_size), bool(semantics.min() < 0)
+            widths, signed = (width, attributes, self.noise_size), are_signed(semantics)
             self.decoder = Decoder(widths, signed, settings, seed.child("decoder"))
         else:
             self.decoder = checked_network(decoder, "decoder", width, code)
@@ -179,17 +179,19 @@ class BAAE(Gan):
         """Eq. 8's terms. Each is trained and logged, times the setting `<name>_weight`."""
         real, labels, code, fake, both, inferred = batch
         attributes = self.semantics.shape[1]
-        semantics = tf.tile(code[:, :attributes], [2, 1])
+        semantics, guessed = tf.tile(code[:, :attributes], [2, 1]), inferred[:, :attributes]
         scores = self.classifier(both, self.semantics, constant_rows=real.shape[0] or 0)
         visual_scores = self.visual_critic(fake, training=self.training)
         semantic_scores = self.semantic_critic(inferred, training=self.training)
+        rows = current_step().batch_rows(real) if self.settings.sum_over_batch else 1.0
         # Eq. 4 and 6 add the real and the synthesized rows' losses: twice their mean.
+        pairs = 2 * rows
         return {
-            "visual_alignment": losses.alignment_loss(real, fake),
+            "visual_alignment": rows * losses.alignment_loss(real, fake),
             "visual_adversarial": self._generator_loss(visual_scores),
-            "semantic_alignment": 2 * losses.alignment_loss(semantics, inferred[:, :attributes]),
+            "semantic_alignment": pairs * losses.alignment_loss(semantics, guessed),
             "semantic_adversarial": self._generator_loss(semantic_scores),
-            "classification": 2 * losses.classification_loss(scores, tf.tile(labels, [2])),
+            "classification": pairs * losses.classification_loss(scores, tf.tile(labels, [2])),
         }
 
     def _weight(self, name: str, terms: Collection[str]) -> float:

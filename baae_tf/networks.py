@@ -1,11 +1,21 @@
 """BAAE's decoder and classifier. The encoder and the critics are plain perceptrons."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from baae_tf.config import Settings
 from common.randomness import Seed
 from common.training.networks import Linear, Perceptron
+
+# AWA's attributes mark four missing values with a small negative number, and are not signed.
+SIGNED_SHARE = 0.01
+
+
+def are_signed(semantics: np.ndarray) -> bool:
+    """Whether a ReLU would lose a noticeable share of their squared length."""
+    squares = np.square(semantics)
+    return bool(squares[semantics < 0].sum() > SIGNED_SHARE * squares.sum())
 
 
 class Decoder(keras.layers.Layer):

@@ -1,15 +1,15 @@
 """Fill docs/results.csv, and the two tables that docs/results.md makes of it.
 
-python -m benchmarks.results --data_dir=DATA [--again] [--workers=2]
+python -m benchmarks.results --data_dir=DATA [--only=PATTERN] [--again] [--workers=2]
 Only the rows that the file lacks are run, unless --again is given.
 """
 
 import re
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from common import methods, presets
 from common.command_line import parse_command, run_command
@@ -17,12 +17,15 @@ from common.errors import UserError
 from common.experiments import sweeps
 from common.experiments.grid import Point, SweepSettings
 from common.files import read_csv, write_csv, write_text
+from common.reporting.records import Results
 from common.reporting.summary import metrics_of
 from common.run.folder import RunFolder
 from common.settings import Group, setting
 
+K = TypeVar("K")
 DOCS = Path(__file__).parents[1] / "docs"
 DATA = {
+    "FLO resnet50": "--dataset=FLO --image_embedding=resnet50",
     "CUB resnet_logits": "--dataset=CUB --image_embedding=resnet_logits",
     "CUB vgg_fc7": "--dataset=CUB --image_embedding=vgg_fc7",
     "AWA1 rgsift": "--dataset=AWA1 --image_embedding=rgsift",
@@ -69,9 +72,10 @@ CELLS = [
 class BenchmarkSettings(Group):
     """Benchmark"""
 
-    data_dir: str = setting("data", "holds the five sets of features")
+    data_dir: str = setting("data", "holds the sets of features")
     output_dir: str = setting("runs/results", "gets a folder for each run; finished ones are kept")
     workers: int = setting(1, "runs at a time", at_least=1)
+    only: str = setting("", "run only the rows that match this regular expression, as FLO.*baae")
     again: bool = setting(False, "also run the rows that results.csv already has")
 
 
@@ -94,24 +98,40 @@ def write_scores(path: Path, scores: Scores) -> None:
     write_csv(path, [[*Cell._fields, *METRICS], *rows])
 
 
+def finished_runs(
+    commands: Mapping[K, Sequence[str]], data_dir: str, output_dir: Path, workers: int = 1
+) -> dict[K, Results]:
+    """Each command is a method and its flags. Returns the results of those that finish."""
+    points = {}
+    for key, (method, *flags) in commands.items():
+        run = presets.resolve(method, [*flags, f"--data_dir={data_dir}", "--noexport"])
+        points[key] = Point(run, (f"--method={method}", *flags))
+    # As an experiment, it keeps its generators for the runs that share them.
+    sweep = SweepSettings(experiment="results", workers=workers)
+    gaps = sweeps.run_points(sweep, list(points.values()), output_dir)
+    return {
+        key: RunFolder(output_dir / point.folder_name).results()
+        for key, point in points.items()
+        if point.folder_name not in gaps
+    }
+
+
 def measure(cells: list[Cell], settings: BenchmarkSettings) -> Scores:
     """The scores of those that finish."""
-    points, output_dir = {}, Path(settings.output_dir)
-    for cell in cells:
-        flags = (*DATA[cell.data].split(), f"--preset={cell.preset}", f"--seed={cell.seed}")
-        run = presets.resolve(
-            cell.method, [*flags, f"--data_dir={settings.data_dir}", "--noexport"]
+    commands = {
+        cell: (
+            cell.method,
+            *DATA[cell.data].split(),
+            f"--preset={cell.preset}",
+            f"--seed={cell.seed}",
         )
-        points[cell] = Point(run, (f"--method={cell.method}", *flags))
-    sweep = SweepSettings(workers=settings.workers, keep_best=False)
-    gaps = sweeps.run_points(sweep, list(points.values()), output_dir)
-    scores = {}
-    for cell, point in points.items():
-        if point.folder_name not in gaps:
-            results = RunFolder(output_dir / point.folder_name).results()
-            validation = metrics_of(results["validation"])
-            scores[cell] = metrics_of(results) | {"validation_T": validation["T"]}
-    return scores
+        for cell in cells
+    }
+    found = finished_runs(commands, settings.data_dir, Path(settings.output_dir), settings.workers)
+    return {
+        cell: metrics_of(results) | {"validation_T": metrics_of(results["validation"])["T"]}
+        for cell, results in found.items()
+    }
 
 
 def _table(rows: Mapping[str, Iterable[str]]) -> str:
@@ -131,11 +151,17 @@ def tables(scores: Scores) -> dict[str, str]:
         return f"**{best}**" if scores[cell][name] == best else str(scores[cell][name])
 
     def of_seeds(data: str, name: str) -> list[float]:
-        return [scores[Cell(data, "auto", "tuned", seed)][name] for seed in AUTO_SEEDS]
+        """Empty unless every seed has run."""
+        found = [scores.get(Cell(data, "auto", "tuned", seed), {}) for seed in AUTO_SEEDS]
+        return [each[name] for each in found] if all(name in each for each in found) else []
 
     def means(data: str) -> str:
-        names = shown(Cell(data, "auto", "tuned"))
-        return " / ".join(f"{statistics.mean(of_seeds(data, name)):.1f}" for name in names)
+        found = filter(None, (of_seeds(data, name) for name in ("T", "calibrated_H")))
+        return " / ".join(f"{statistics.mean(each):.1f}" for each in found) or "not run"
+
+    def extremes(data: str) -> str:
+        found = of_seeds(data, "T")
+        return f"{min(found)}\N{EN DASH}{max(found)}" if found else "not run"
 
     every_method = {
         label: [
@@ -144,11 +170,10 @@ def tables(scores: Scores) -> dict[str, str]:
         ]
         for row, label in LABELS.items()
     }
-    ranges = (f"{min(of_seeds(data, 'T'))}\N{EN DASH}{max(of_seeds(data, 'T'))}" for data in DATA)
     return {
         "## Scores": _table(every_method),
         "## `auto` over three seeds": _table(
-            {"Mean of seeds 0, 1 and 2": map(means, DATA), "Range of T": ranges}
+            {"Mean of seeds 0, 1 and 2": map(means, DATA), "Range of T": map(extremes, DATA)}
         ),
     }
 
@@ -165,10 +190,11 @@ def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, BenchmarkSettings, arguments)
     table, page = DOCS / "results.csv", DOCS / "results.md"
     scores = read_scores(table)
-    scores |= measure([cell for cell in CELLS if settings.again or cell not in scores], settings)
+    wanted = [cell for cell in CELLS if re.search(settings.only, ",".join(cell))]
+    scores |= measure([cell for cell in wanted if settings.again or cell not in scores], settings)
     write_scores(table, scores)
     write_text(page, filled(page.read_text(encoding="utf-8"), read_scores(table)))
-    if missing := [cell for cell in CELLS if cell not in scores]:
+    if missing := [cell for cell in wanted if cell not in scores]:
         raise UserError(f"{len(missing)} runs have no result, such as {' '.join(missing[0])}")
 
 

@@ -24,7 +24,7 @@ SHAPING = (
     "attribute_scaling", "attribute_power", "semantic_spectrum", "text_columns", "text_weight",
     "rotate_semantics",
 )  # fmt: skip
-OF_THE_LOOP = ("epochs", "max_epoch_updates", "probe", "probe_samples")
+OF_THE_LOOP = ("epochs", "patience_updates", "max_epoch_updates", "probe", "probe_samples")
 
 
 def compiled_gan(

@@ -77,8 +77,11 @@ def _packaged(name: str) -> list[str]:
     return [f"--flagfile={path}"] if path.exists() else []
 
 
-def _of_format_1(name: str) -> list[str]:
-    return read_json(PRESETS / "format-1.json").get(name, "").split()
+@cache
+def _of_format(format: int) -> Preset:
+    """The presets that the release of an earlier format had. Of format 3, the papers' alone."""
+    stored = read_json(PRESETS / f"format-{format}.json")
+    return lambda name: stored.get(name, "").split()
 
 
 def _preset_flags(method: str, asked: dict[str, Any], preset: Preset, benchmark: str) -> list[str]:
@@ -95,6 +98,8 @@ def _preset_flags(method: str, asked: dict[str, Any], preset: Preset, benchmark:
     elif not benchmark:
         flags += preset("own_data")
     else:
+        # DIGITS has pixels, where the others have a network's features.
+        flags += preset(f"{method}_benchmarks") if benchmark != "DIGITS" else []
         flags += preset(benchmark) + preset(f"{method}_{benchmark}")
     if build(ProtocolSettings, asked).preset == "printed":
         flags += preset(f"{method}_printed") if in_module is None else own("printed")
@@ -105,7 +110,7 @@ def departures(settings: RunSettings, format: int = FORMAT_VERSION) -> list[str]
     """The settings that differ from what the presets alone set, in the release of `format`."""
     values = settings.values()
     flags = tuple(as_flags({name: values[name] for name in choosers(settings.method)}))
-    implied = _implied(settings.method, flags, _of_format_1 if format == 1 else _packaged)
+    implied = _implied(settings.method, flags, _of_format(1) if format == 1 else _packaged)
     return [name for name, value in values.items() if value != implied[name]]
 
 
@@ -140,9 +145,10 @@ def flags_for(method: str, arguments: Sequence[str], everyone: Collection[str]) 
     return kept
 
 
-def resolve_in_format_1(method: str, arguments: Sequence[str]) -> RunSettings:
-    """What the same flags meant under the first release's presets."""
-    return _resolve(method, arguments, (), _of_format_1)
+def resolve_in_each_release(method: str, arguments: Sequence[str]) -> list[RunSettings]:
+    """What the flags of a paper's table mean now, and what they meant under earlier presets."""
+    releases = (_packaged, _of_format(3), _of_format(1))
+    return [_resolve(method, arguments, (), preset) for preset in releases]
 
 
 def _resolve(

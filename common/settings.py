@@ -164,8 +164,8 @@ class ProtocolSettings(Group):
     validation_row_share: float = setting(
         0.2, "other classes' rows held out", used_if=_validated, above=0, below=1
     )
-    patience: int = setting(
-        10, "epochs without a gain that end a validation pass",
+    patience: int | None = setting(
+        None, "epochs without a gain that end a validation pass; auto is --patience_updates",
         used_if=lambda values: _validated(values) and _trains_gan(values), at_least=1,
     )  # fmt: skip
     validation: str = setting(
@@ -190,7 +190,9 @@ class FitSettings(Group):
     """Features and semantics"""
 
     normalisation: str | None = setting(
-        "none", "rows to unit length, with root after a square root", ("none", "unit", "root")
+        "none",
+        "rows to unit length, with root after a square root; standard gives features unit variance",
+        ("none", "unit", "root", "standard"),
     )
     scaling: str = setting(
         "minmax",
@@ -217,7 +219,7 @@ class FitSettings(Group):
     _: KW_ONLY
     origin: str | None = setting(
         "zero", "what normalisation measures each feature from", ("zero", "minimum", "mean"),
-        used_if=lambda values: values["normalisation"] != "none",
+        used_if=lambda values: values["normalisation"] in ("unit", "root"),
     )  # fmt: skip
     widest_feature: float = setting(
         0.0, "scale down a feature whose range is over this many times the usual; 0 is off",
@@ -247,7 +249,9 @@ class FitSettings(Group):
 class GanSettings(FitSettings):
     """Adversarial training"""
 
-    epochs: int = setting(40, "passes over the data; with validation, the ceiling", at_least=1)
+    epochs: int | None = setting(
+        None, "passes over the data; with validation, a ceiling, and auto is none", at_least=1
+    )
     batch_size: int = setting(48, "rows in a batch", at_least=1)
     learning_rate: float = setting(1e-4, "Adam's step size", above=0)
     beta1: float = setting(0.0, "Adam's first-moment decay", at_least=0, below=1)
@@ -269,6 +273,10 @@ class GanSettings(FitSettings):
     probe: str = setting(
         "centroid", "the classifier that scores each epoch of validation", ("centroid", "softmax"),
         used_if=_validated,
+    )  # fmt: skip
+    patience_updates: int = setting(
+        1000, "generator updates without a gain that end a validation pass",
+        used_if=lambda values: _trains_gan(values) and not values["patience"], at_least=1,
     )  # fmt: skip
     max_epoch_updates: int = setting(
         0, "end an epoch after this many updates, so large data is probed sooner; 0 never does",
@@ -300,9 +308,10 @@ class ScoringSettings(Group):
     samples_per_class: int | None = setting(None, "synthesized rows for each class", at_least=1)
     max_synthesized_rows: int = setting(100_000, "bounds an auto sample count", at_least=1)
     seen_offset: float | None = setting(None, "calibration: subtracted from seen classes' scores")
-    classifier_epochs: int = setting(
-        40, "softmax and SVM: passes", used_if=_linear_classifier, at_least=1
-    )
+    classifier_epochs: int | None = setting(
+        40, "softmax and SVM: passes; auto is 40, or 2,000 updates if that is more",
+        used_if=_linear_classifier, at_least=1,
+    )  # fmt: skip
     classifier_max_updates: int = setting(
         2000,
         "softmax and SVM: a bound on the updates; 0 is none",
@@ -355,6 +364,10 @@ class ScoringSettings(Group):
     )  # fmt: skip
     names_encoder: str = setting(NAMES_ENCODER, NAMES_HELP, used_if=_joins_names)
     prompt: str = setting(PROMPT, PROMPT_HELP, used_if=_joins_names)
+    distance: str = setting(
+        "euclidean", "of nn and centroid", ("euclidean", "cosine"),
+        used_if=lambda values: values["classifier"] in ("nn", "centroid"),
+    )  # fmt: skip
 
     @property
     def reads_means(self) -> bool:

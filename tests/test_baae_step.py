@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
+import scipy.io
 import tensorflow as tf
 from scipy.special import log_softmax
 
 from baae_tf.config import Settings
 from baae_tf.model import BAAE
+from baae_tf.networks import are_signed
+from common import presets
+from common.features.semantics import has_mixed_units
 from common.randomness import Seed
 from tests import reference
+from tests.helpers import SHARED, needs_shared
 from tests.reference import forward, weights_of
 
 TERMS = [
@@ -120,7 +125,32 @@ def test_each_critic_step_gets_its_own_batch():
 
 def test_the_semantic_head_is_linear_only_for_signed_semantics():
     assert build().decoder(REAL).numpy()[:, :3].min() == 0
+    one_missing = np.where(SEMANTICS.min() == SEMANTICS, -0.004, SEMANTICS)
+    assert build(one_missing).decoder(REAL).numpy()[:, :3].min() == 0
     assert build(SEMANTICS - 0.5).decoder(REAL).numpy()[:, :3].min() < 0
+
+
+@needs_shared
+def test_every_benchmarks_attributes_get_the_papers_network():
+    files = sorted(SHARED.glob("xlsa17_splits/*/*.mat"))
+    tables = [scipy.io.loadmat(path)["att"].T.astype(np.float32) for path in files]
+    assert min(table.min() for table in tables) < 0, "AWA marks missing values so"
+    for table in tables:
+        assert not are_signed(table)
+        assert not has_mixed_units(table)
+    assert are_signed(np.load(SHARED / "features" / "flo_resnet50.npz")["sentences"])
+
+
+def test_the_printed_terms_add_up_the_batch_and_the_adversarial_ones_do_not():
+    assert presets.resolve("baae", ["--preset=printed"]).fit.sum_over_batch
+    model = build(sum_over_batch=True, learning_rate=1e-9)
+    weights = {name: weights_of(getattr(model, name)) for name in NETWORKS}
+    expected = equations(weights, *(each.numpy() for each in model.draw(4, 3)))
+    for name in ("visual_alignment", "semantic_alignment", "classification"):
+        expected[name] *= len(REAL)
+    assert {k: float(v) for k, v in model.train_step(BATCH).items()} == pytest.approx(
+        expected, 1e-4
+    )
 
 
 def test_released_weights_are_the_bias_corrected_average():

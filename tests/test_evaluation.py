@@ -80,12 +80,31 @@ def test_linear_classifiers_separate_clusters(classifier):
     assert (scores_of(classifier, Examples(rows, labels), rows).argmax(axis=1) == labels).all()
 
 
+@pytest.mark.parametrize("classifier", ["nn", "centroid"])
+def test_the_cosine_distance_is_scipys(classifier):
+    points, rows = np.random.default_rng(0).normal(1, 1, (2, 4, 3)).astype(np.float32)
+    settings = ScoringSettings(classifier, distance="cosine")
+    scores = fit_classifier(Examples(points, np.arange(4)), settings, Seed(0))(rows)
+    np.testing.assert_allclose(scores, -2 * cdist(rows, points, "cosine"), atol=1e-5)
+
+
 def test_sample_counts_follow_the_real_rows_and_are_bounded():
     train = TrainingSet(np.zeros((40, 1)), np.repeat([0, 1], 20), np.zeros((6, 1)))
     settings = ScoringSettings(classifier="softmax", seen_features="real", max_synthesized_rows=400)
     assert sample_counts.candidates(settings, train) == [20, 60, 100]
     assert sample_counts.candidates(ScoringSettings(samples_per_class=7), train) == [7]
-    assert sample_counts.climb([1, 2, 3, 4], {1: 5, 2: 6, 3: 4}.__getitem__) == 2
+
+
+def test_each_figure_climbs_to_its_own_count_and_is_not_measured_after_it_falls():
+    curves = {"T": [5, 6, 7, 6, 9], "H": [9, 3, 10, 10, 10], "calibrated_H": [1, 2, 1, 9, 9]}
+    asked = []
+
+    def measure(count, figures):
+        asked.append(len(figures))
+        return {name: curves[name][count] for name in figures}
+
+    assert sample_counts.climb([0, 1, 2, 3, 4], measure) == {"T": 2, "H": 0, "calibrated_H": 1}
+    assert asked == [3, 3, 2, 1]
 
 
 @pytest.mark.parametrize(("classifier", "count"), [("centroid", 94), ("softmax", 8)])

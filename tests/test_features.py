@@ -142,3 +142,44 @@ def test_search_finds_the_best_and_never_tries_a_given_value():
     grid = {"ridge_gamma": (1.0, 2.0), "shrinkage": (0.1, 0.6, 0.9)}
     assert coordinate_search(FitSettings(ridge_gamma=7.0), grid, score).shrinkage == 0.6
     assert tried == [7.0] * 3
+
+
+def test_principal_axes_do_not_depend_on_the_signs_that_lapack_gives(monkeypatch):
+    rows = np.random.default_rng(0).random((12, 7), np.float32)
+
+    def flipped(matrix, **options):
+        left, values, right = svd(matrix, **options)
+        signs = (-1) ** np.arange(len(values), dtype=values.dtype)
+        return left * signs, values, right * signs[:, None]
+
+    before, svd = pca(rows, 5)(rows), np.linalg.svd
+    monkeypatch.setattr(np.linalg, "svd", flipped)
+    np.testing.assert_array_equal(pca(rows, 5)(rows), before)
+
+
+def test_on_standardised_features_their_units_do_not_decide_the_selection():
+    def selected(units, normalisation):
+        rows = np.hstack([FEATURES[IS_TRAIN] * units, np.full((IS_TRAIN.sum(), 1), 0.1)])
+        train = TrainingSet(rows.astype(np.float32), LABELS[IS_TRAIN], SEMANTICS)
+        svr = {"svr_c": 1.0, "svr_epsilon": 0.01, "svr_gamma": 0.3, "svr_components": 4}
+        transform = fit_prototypes(train, PrototypeSettings(normalisation, **svr)).transform
+        return next(s.columns for s in transform.steps if isinstance(s, steps.Select)).tolist()
+
+    units = np.repeat([1000.0, 0.001], 5)
+    assert selected(units, "standard") == selected(1, "standard")
+    assert min(selected(units, "none")) >= 5
+    rows = np.array([[1, 0.1], [3, 0.1], [5, 0.1]], np.float32)
+    expected = [[-(1.5**0.5), 0], [0, 0], [1.5**0.5, 0]]
+    np.testing.assert_allclose(scaling.fit_standardisation(rows)(rows), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("peak", "found"), [(0.001, 0.001), (0.3, 0.3), (100, 90)])
+def test_an_open_ended_search_goes_past_its_grid_as_far_as_it_gains(peak, found):
+    def search(**options):
+        def score(candidate):
+            return -abs(np.log(candidate.ridge_gamma / peak))
+
+        return coordinate_search(FitSettings(), {"ridge_gamma": (0.3, 0.1, 1.0)}, score, **options)
+
+    assert search(open_ended=["ridge_gamma"]).ridge_gamma == found
+    assert 0.1 <= search().ridge_gamma <= 1

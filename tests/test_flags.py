@@ -60,8 +60,14 @@ def test_every_preset_file_is_reached_and_takes_effect(monkeypatch):
     included = set(re.findall(r"--flagfile=(?:\S+/)?(\w+)", "".join(files.values()) + in_modules))
     assert files.keys() - read - included == {"afrnet_in_auto"}
 
-    ceilings = {"AWA1": 30, "AWA2": 30, "APY": 60, "SUN": 50, "CUB": 30, "NAB": 20, "DIGITS": 40}
-    assert {n: presets.resolve("baae", [f"--dataset={n}"]).fit.epochs for n in ceilings} == ceilings
+
+@pytest.mark.parametrize("method", ["baae", "afrnet", "fclswgan"])
+@pytest.mark.parametrize("preset", ["paper", "printed"])
+def test_no_limit_cuts_a_papers_training_short(method, preset):
+    for dataset in (*catalog.SPLITS, "a folder"):
+        values = presets.resolve(method, [f"--dataset={dataset}", f"--preset={preset}"]).values()
+        assert values["epochs"] is values["patience"] is None
+        assert values["classifier_max_updates"] == values["max_epoch_updates"] == 0
 
 
 def test_flag_files_as_editors_save_them(tmp_path):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from common.errors import UserError
+from common.reporting.summary import METRICS
+from common.run import stages
+from common.training import loop
 from tests import samples
-from tests.helpers import TINY, run_here, scores
+from tests.helpers import TINY, read_csv, run_here, scores
 from tests.samples import FEATURES
 
 
@@ -51,9 +54,81 @@ def test_without_validation_one_fit_runs_for_the_given_epochs(xlsa, tmp_path):
     assert first["training"]["updates"] == 2 * 3
     assert not first.keys() & {"validation", "gzsl_calibrated"}
     assert scores(first) != scores(second)
+    summary = (tmp_path / "0" / "summary.md").read_text("utf-8")
+    assert "the split in att_splits.mat" in summary
+    assert "proposed" not in summary
 
 
-def test_the_length_is_the_probes_best_and_the_ceiling_is_reported(xlsa, tmp_path):
+def probes_of(folder):
+    """By epoch."""
+    rows = read_csv(folder / "history.csv")
+    return {int(row["epoch"]): float(row["probe"]) for row in rows if row["probe"]}
+
+
+@pytest.mark.parametrize(("batch", "epoch_updates", "stride"), [(3, 30, 1), (16, 6, 4)])
+def test_without_a_ceiling_patience_is_counted_in_updates(
+    xlsa, tmp_path, batch, epoch_updates, stride, monkeypatch
+):
+    monkeypatch.setattr(stages, "_is_learning", lambda *_: True)
+    flags = (
+        f"--dataset={xlsa}",
+        "--epochs=auto",
+        "--patience_updates=120",
+        f"--batch_size={batch}",
+    )
+    results = run_here("baae", tmp_path / "run", *TINY, *flags, "--noexport")
+    probes = probes_of(tmp_path / "run")
+    best = max(probes, key=probes.get)
+    assert [*probes] == [*range(stride, best + 120 // epoch_updates + 1, stride)]
+    assert results["choices"]["epochs"] == best
+    assert not results["validation"]["reached_ceiling"]
+
+
+def test_without_validation_or_epochs_the_length_is_counted_in_updates(xlsa, tmp_path):
+    flags = (f"--dataset={xlsa}", "--epochs=auto", "--patience_updates=30", "--novalidate")
+    assert run_here("baae", tmp_path / "run", *TINY, *flags)["training"]["updates"] == 90
+
+
+def test_a_model_that_has_not_begun_to_learn_is_not_stopped_until_it_is_given_up(
+    xlsa, tmp_path, monkeypatch
+):
+    slow = ("--init_stddev=0.01", "--epochs=auto", "--patience=2", "--noexport")
+    flags = (*TINY, f"--dataset={xlsa}", *slow)
+    results = run_here("baae", tmp_path / "slow", *flags, "--learning_rate=0.001")
+    probes = probes_of(tmp_path / "slow")
+    assert max(probes[2], probes[3]) <= probes[1], "the patience alone would have ended it"
+    assert results["choices"]["epochs"] > 3
+    assert "at_chance" not in results["training"]
+
+    monkeypatch.setattr(loop, "LONGEST_START", 60)
+    run_here("baae", tmp_path / "frozen", *flags, "--learning_rate=1e-12")
+    assert len(probes_of(tmp_path / "frozen")) == 10
+
+
+def test_each_figure_is_that_of_a_run_with_its_own_sample_count(xlsa, tmp_path):
+    flags = (
+        *TINY,
+        f"--dataset={xlsa}",
+        "--classifier=softmax",
+        "--seen_features=real",
+        "--noexport",
+    )
+    chosen = run_here("afrnet", tmp_path / "auto", *flags)
+    counts = chosen["validation"]["sample_counts"]
+    assert len(set(counts.values())) > 1
+    fixed = {
+        count: run_here("afrnet", tmp_path / str(count), *flags, f"--samples_per_class={count}")
+        for count in set(counts.values())
+    }
+    for name, (section, key) in ((name, METRICS[name]) for name in counts):
+        assert chosen[section] == fixed[counts[name]][section]
+        best = max(each["validation"][section][key] for each in fixed.values())
+        assert chosen["validation"][section][key] == best
+    assert chosen["choices"]["samples_per_class"] == counts["T"]
+
+
+def test_the_length_is_the_probes_best_and_the_ceiling_is_reported(xlsa, tmp_path, monkeypatch):
+    monkeypatch.setattr(stages, "_is_learning", lambda *_: True)
     flags = (f"--dataset={xlsa}", "--epochs=30", "--patience=2", "--validation_folds=2")
     results = run_here("baae", tmp_path / "run", *TINY, *flags, "--samples_per_class=3")
     with (tmp_path / "run" / "history.csv").open() as file:

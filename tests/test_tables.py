@@ -3,12 +3,13 @@ import json
 
 import pytest
 
+import baae_tf.config
 from common import presets
 from common.experiments import tables
 from common.reporting import published
 from common.reporting.summary import summarise
 from common.run.folder import RunFolder
-from common.settings import DataSettings
+from common.settings import DataSettings, ScoringSettings
 from tests.helpers import command
 
 
@@ -70,6 +71,13 @@ def test_the_papers_figure_needs_its_data_and_its_configuration(run, table, figu
         assert ("paper" in summarise(run.settings, run.results)) == bool(figure)
 
 
+def test_a_run_under_an_earlier_releases_paper_preset_keeps_the_papers_figure():
+    earlier = ("--epochs=30", "--patience=2", "--search_rows=60000")
+    whole = presets.as_flags(vars(baae_tf.config.Settings()) | vars(ScoringSettings()))
+    (row,) = tables.gather([run_of(70, *whole, *earlier)], ["T"])
+    assert row["T paper"] == 69.4
+
+
 def test_official_data_has_the_names_the_width_and_the_counts():
     rows = {"train_rows": 23527, "test_seen_rows": 5882, "test_unseen_rows": 7913}
     counts = rows | {"features": 2048, "attributes": 85, "seen_classes": 40, "unseen_classes": 10}
@@ -78,6 +86,9 @@ def test_official_data_has_the_names_the_width_and_the_counts():
     assert not published.is_official(data, counts | {"features": 4096})
     assert not published.is_official(DataSettings("AWA2", "PS", image_embedding="clip"), counts)
     assert not published.is_official(DataSettings("DIGITS", "PS"), counts)
+    assert published.has_proposed_split(data, counts | {"features": 4096})
+    assert not published.has_proposed_split(data, counts | {"train_rows": 20_000})
+    assert not published.has_proposed_split(DataSettings("AWA2", "PS", class_embedding="s"), counts)
 
 
 def test_names_stay_text_in_every_format(tmp_path):

@@ -2,6 +2,7 @@
 
 zsl sweep --method=baae --vary=NAME=V1,V2 [--vary=...] [-- RUN_FLAGS]
 zsl sweep --experiment=baae_table2 [--rivals] [--published] [-- RUN_FLAGS]
+zsl sweep --experiment=claims [-- RUN_FLAGS]
 
 It is also python -m common.sweep.
 """
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from common.command_line import run_command
-from common.experiments import grid, reports, sweeps, tables
+from common.experiments import claims_report, grid, reports, sweeps, tables
 from common.run.folder import RunFolder
 
 
@@ -32,7 +33,8 @@ def main(arguments: list[str]) -> int:
         print(reports.write_table(sweep, points, output_dir, partial(tables.render, rows))[1])
         return int(any(row["images"] == reports.NO_DATA for row in rows))
     gaps = sweeps.run_points(sweep, points, output_dir)
-    print(reports.report(sweep, points, gaps, output_dir))
+    report = claims_report.report if sweep.report == "claims" else reports.report
+    print(report(sweep, points, gaps, output_dir))
     return int(bool(gaps))
 
 

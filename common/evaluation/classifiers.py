@@ -8,13 +8,16 @@ import tensorflow as tf
 
 from common.data.dataset import Examples
 from common.errors import UserError
-from common.features.steps import Affine, Nearest, RowMap, nearness_to
+from common.features.steps import Affine, Chain, Nearest, RowMap, UnitLength, nearness_to
 from common.randomness import Seed
 from common.settings import ScoringSettings
 from common.training.adam import Adam
 from common.training.losses import cross_entropy
 from common.training.networks import Linear
 from common.training.stepper import Stepper
+
+# A few dozen passes over a small table are too few updates to fit anything.
+AUTO_EPOCHS, AUTO_UPDATES = 40, 2000
 
 
 def softmax_loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -35,9 +38,14 @@ def fit_classifier(examples: Examples, settings: ScoringSettings, seed: Seed) ->
     classes = np.unique(examples.labels)
     if not settings.means_are_features:
         return Affine(examples.class_means().T, np.zeros(len(classes), np.float32))
+    points, owners = examples.features, examples.numbered_among(classes).labels
     if settings.reads_means:
-        return Nearest(nearness_to(examples.class_means()), np.arange(len(classes)))
-    return Nearest(nearness_to(examples.features), examples.numbered_among(classes).labels)
+        points, owners = examples.class_means(), np.arange(len(classes))
+    if settings.distance == "euclidean":
+        return Nearest(nearness_to(points), owners)
+    # Between rows of unit length, the squared distance is twice the cosine distance.
+    to_unit_length = Chain(UnitLength(root=False))
+    return Chain(to_unit_length, Nearest(nearness_to(to_unit_length(points)), owners))
 
 
 def fit_linear(examples: Examples, settings: ScoringSettings, seed: Seed) -> Affine:
@@ -68,7 +76,9 @@ def linear_epochs(
         return {"loss": loss}
 
     size = settings.classifier_batch_size
-    updates = settings.classifier_epochs * math.ceil(rows / size)
+    updates = (settings.classifier_epochs or AUTO_EPOCHS) * math.ceil(rows / size)
+    if settings.classifier_epochs is None:
+        updates = max(updates, AUTO_UPDATES)
     updates = min(updates, settings.classifier_max_updates or updates)
     data = (examples.features, examples.labels)
     stepper = Stepper(step, ("loss",), data, size, seed, jit_compile=False, streamed=True)

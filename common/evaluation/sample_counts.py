@@ -1,6 +1,6 @@
 """How many rows to synthesize for each class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 from common.data.dataset import TrainingSet
 from common.settings import ScoringSettings
@@ -8,6 +8,8 @@ from common.settings import ScoringSettings
 # With real seen rows, a trained classifier's bias follows the ratio of synthesized to real.
 RATIOS_TO_REAL = (1, 3, 9, 27)
 NEIGHBOUR_COUNTS, MEAN_COUNTS, LINEAR_COUNTS = (1, 10, 50), (200,), (30, 100, 300)
+# More unseen rows can help T and yet tip H, so each of these gets a count of its own.
+FIGURES = ("T", "H", "calibrated_H")
 
 
 def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
@@ -42,11 +44,18 @@ def default(settings: ScoringSettings, train: TrainingSet) -> int:
     return counts[len(counts) // 2]
 
 
-def climb(counts: list[int], quality: Callable[[int], float]) -> int:
-    """Go up the counts until quality falls, since each costs several times the last."""
-    best, best_quality = counts[0], quality(counts[0])
+def climb(
+    counts: list[int], measure: Callable[[int, Collection[str]], Mapping[str, float]]
+) -> dict[str, int]:
+    """For each figure, go up the counts until it falls, since each costs several times the last.
+
+    `measure` is given a count and the `FIGURES` that are still rising, and scores those it can.
+    """
+    last = measure(counts[0], FIGURES)
+    best = dict.fromkeys(last, counts[0])
     for count in counts[1:]:
-        if (value := quality(count)) < best_quality:
+        found = measure(count, last.keys())
+        if not (last := {name: found[name] for name in last if found[name] >= last[name]}):
             break
-        best, best_quality = count, value
+        best |= dict.fromkeys(last, count)
     return best

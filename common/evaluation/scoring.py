@@ -33,7 +33,8 @@ class Guesses(NamedTuple):
 class Outcome:
     """How a classifier did on each test row. The contest is before calibration.
 
-    `guesses["all"]` has the seen test rows, then the unseen ones.
+    `guesses["all"]` has the seen test rows, then the unseen ones. `uncalibrated` is the contest
+    of another classifier, if validation chose one for the uncalibrated scores.
     """
 
     unseen_labels: np.ndarray
@@ -41,6 +42,7 @@ class Outcome:
     contest: Contest | None
     guesses: Mapping[str, Guesses] | None = None
     in_top_five: np.ndarray | None = None
+    uncalibrated: Contest | None = None
 
     @property
     def generalized(self) -> Contest | None:
@@ -54,7 +56,7 @@ class Outcome:
             if self.in_top_five is not None:
                 sections["zsl"]["top5"] = mean_class_accuracy(labels, self.in_top_five)
         if contest := self.generalized:
-            sections["gzsl"] = contest.scores(0)
+            sections["gzsl"] = (self.uncalibrated or contest).scores(0)
             if offset is not None:
                 sections["gzsl_calibrated"] = {**contest.scores(offset), "ausuc": contest.area()}
         elif self.contest:
@@ -72,8 +74,8 @@ class Outcome:
         per_class = {}
         if len(self.unseen_labels):
             per_class["zsl"] = by_name(self.unseen_labels, self.correct_among_unseen)
-        if self.contest:
-            per_class["gzsl"] = by_name(self.contest.labels, self.contest.correct(0))
+        if contest := self.uncalibrated or self.contest:
+            per_class["gzsl"] = by_name(contest.labels, contest.correct(0))
         if not self.generalized:
             return {"per_class": per_class}
         curve = np.array(self.generalized.curve())

@@ -22,6 +22,8 @@ from common.command_line import (
 )
 from common.data import catalog
 from common.errors import UserError
+from common.experiments import claims
+from common.experiments.claims import CLAIMS, Variant
 from common.experiments.paper_layout import display_names
 from common.methods import METHODS, RIVALS
 from common.reporting import quotes
@@ -50,8 +52,9 @@ class SweepSettings(Group):
     rank_by: str = setting("T", "the validation score that names the best point", RANKED)
     metrics: str = setting("", "the table's columns, such as T,H; empty is the usual ones")
     report: str = setting(
-        "table", "what to produce", ("table", "sample_counts", "embeddings", "datasets")
+        "table", "what to produce", ("table", "sample_counts", "embeddings", "datasets", "claims")
     )
+    claims: str = setting("", f"which claims to test; empty is all of {', '.join(CLAIMS)}")
     keep_best: bool = setting(True, "save the model of the best point")
     retrain: bool = setting(False, "train finished points again, as after a change to the code")
     folders: bool = setting(False, "name each row's run folders")
@@ -81,6 +84,8 @@ class Point:
     folder: str = ""
     # What a point of --restore changes from the one before it.
     step: str = ""
+    # What it stands for in the papers' claims.
+    variant: Variant | None = None
 
     @cached_property
     def folder_name(self) -> str:
@@ -138,6 +143,10 @@ def plan(usage: str, arguments: list[str]) -> tuple[SweepSettings, list[Point]]:
         packaged_axes = _axes(parse_command(usage, SweepSettings, its_own).vary)
         sweep = parse_command(usage, SweepSettings, its_own + own)
         axes = _still_varied(packaged_axes, user_flags, user_axes) | user_axes
+    if sweep.report == "claims":
+        return sweep, _claim_points(sweep, axes, its_flags + user_flags)
+    if sweep.claims:
+        raise UserError("--claims needs --experiment=claims")
     if not (sweep.method or "method" in axes):
         raise UserError("give --method, --vary=method=A,B or --experiment")
 
@@ -160,6 +169,31 @@ def plan(usage: str, arguments: list[str]) -> tuple[SweepSettings, list[Point]]:
     if sweep.report == "datasets" and "dataset" in axes:
         return sweep, [each for point in points.values() for each in _with_text_splits(point)]
     return sweep, list(points.values())
+
+
+def _claim_points(
+    sweep: SweepSettings, axes: dict[str, list[str]], flags: list[str]
+) -> list[Point]:
+    """Every run that the claims compare, for each dataset and seed."""
+    options = ("method", "restore", "rivals", "published", "quote", "name", "metrics", "folders")
+    unwanted = [f"--{name}" for name in options if getattr(sweep, name)]
+    unwanted += [f"--vary={name}" for name in axes if name not in (*DATA_AXES, "seed")]
+    variants = claims.variants_of(claims.named(sweep.claims))
+    # Either would make the two sides of a comparison one and the same run.
+    compared = flag_names(flag for each in variants for flag in each.flags) & flag_names(flags)
+    if unwanted := unwanted + [f"--{name}" for name in sorted(compared)]:
+        raise UserError(
+            f"the claims choose their own runs and table, so they take no {unwanted[0]}"
+        )
+    everyone, points = [each.method for each in variants], []
+    for variant in variants:
+        grid = {"method": [variant.method]} | axes
+        for point in _points(grid, [*flags, *variant.flags], (), everyone):
+            point = dataclasses.replace(point, varied=point.varied + variant.flags, variant=variant)
+            points.append(_in_existing_folder(point, Path(sweep.output_dir)))
+    if not all(point.settings.data.test and point.settings.protocol.validate for point in points):
+        raise UserError("the claims need validation and test scores: no --notest or --novalidate")
+    return points
 
 
 def _check_table(sweep: SweepSettings, everyone: list[str]) -> None:

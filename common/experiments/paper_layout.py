@@ -42,7 +42,7 @@ class PaperTable:
     caption: str
 
 
-def _dataset_titles(runs: Sequence[Run]) -> list[str]:
+def dataset_titles(runs: Sequence[Run]) -> list[str]:
     """For each run. Two runs share a title only if they read the same data."""
     names, titles = tables.dataset_names(runs), []
     for run in runs:
@@ -129,7 +129,7 @@ def arrange(
     """Every one of `quotes` is shown, and `extra_quotes` where their dataset is in the table."""
     if validation and (quotes or extra_quotes):
         raise UserError("quoted rows are test scores, and cannot stand beside validation's")
-    titles = _dataset_titles([run for _, run in labelled])
+    titles = dataset_titles([run for _, run in labelled])
     cells, benchmarks = defaultdict[tuple[str, str], list[Run]](list), dict[str, str]()
     for (label, run), title in zip(labelled, titles, strict=True):
         cells[label, title].append(run)

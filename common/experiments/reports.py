@@ -33,7 +33,9 @@ OWNERS = ".reports.json"
 def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdown: str) -> str:
     """The name of this sweep's report. A different sweep's report keeps its own."""
     identity = [sorted(p.folder_name for p in points), sweep.metrics, sweep.rank_by, sweep.report]
-    identity += filter(None, ["published" * sweep.published, sweep.quote, *sweep.name])
+    identity += filter(
+        None, ["published" * sweep.published, sweep.quote, *sweep.name, sweep.claims]
+    )
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     output_dir.mkdir(parents=True, exist_ok=True)
     path, stem = (
@@ -95,16 +97,31 @@ def _renderer(
     return partial(paper_rendering.render, table)
 
 
-def report(
-    sweep: SweepSettings, points: list[Point], gaps: dict[str, str], output_dir: Path
-) -> str:
-    """Write the table and any figures into `output_dir`, and return the text to print."""
-    runs = {
+def runs_of(points: list[Point], gaps: dict[str, str], output_dir: Path) -> dict[Point, tables.Run]:
+    return {
         point: tables.Run(point.settings, gap=gaps[point.folder_name])
         if point.folder_name in gaps
         else tables.Run.of(RunFolder(output_dir / point.folder_name))
         for point in points
     }
+
+
+def ceiling_warning(runs: Mapping[Point, tables.Run]) -> list[str]:
+    """One line, or none."""
+    finished = [run.results for run in runs.values() if not run.gap]
+    capped = sum(bool(each.get("validation", {}).get("reached_ceiling")) for each in finished)
+    line = (
+        f"Warning: {capped} of {len(finished)} runs stopped at the ceiling on epochs, and may "
+        "be undertrained: raise --epochs."
+    )
+    return [line] if capped else []
+
+
+def report(
+    sweep: SweepSettings, points: list[Point], gaps: dict[str, str], output_dir: Path
+) -> str:
+    """Write the table and any figures into `output_dir`, and return the text to print."""
+    runs = runs_of(points, gaps, output_dir)
     validation, notes = tables.untested(list(runs.values())), []
     render = _renderer(sweep, runs, validation)
     if validation:
@@ -113,13 +130,7 @@ def report(
     if official and not sweep.published and (footnote := published.footnote(sweep.experiment)):
         notes.append(footnote)
     finished = {point: run for point, run in runs.items() if not run.gap}
-    if capped := sum(
-        bool(r.results.get("validation", {}).get("reached_ceiling")) for r in finished.values()
-    ):
-        notes.append(
-            f"Warning: {capped} of {len(finished)} runs stopped at the ceiling on epochs, and may "
-            "be undertrained: raise --epochs."
-        )
+    notes += ceiling_warning(runs)
     if not sweep.experiment:
         notes.append(best_point(finished, sweep.rank_by))
     path, text = write_table(sweep, points, output_dir, render, *notes)

@@ -75,8 +75,9 @@ def _start(
 
 def run_points(sweep: SweepSettings, points: list[Point], output_dir: Path) -> dict[str, str]:
     """Returns what went wrong with each point that has no result, by folder name."""
-    jobs, gaps = prepare_jobs(points, output_dir, sweep.retrain)
     by_name = {point.folder_name: point for point in points}
+    points = list(by_name.values())  # two claims may need one run
+    jobs, gaps = prepare_jobs(points, output_dir, sweep.retrain)
     job_of = {name: job for job in jobs for name in job.points}
     done = [name for name in by_name if name not in job_of and name not in gaps]
     runs = {by_name[name]: tables.Run.of(RunFolder(output_dir / name)) for name in done}

@@ -23,6 +23,8 @@ def normalisation(settings: FitSettings) -> Chain:
 
 def fit_normalisation(features: np.ndarray, settings: FitSettings) -> Chain:
     """Tame any column in far larger units, move the origin, then bring rows to unit length."""
+    if settings.normalisation == "standard":
+        return Chain(fit_standardisation(features))
     origin = settings.origin if settings.normalisation != "none" else "zero"
     if origin == "zero" and not settings.widest_feature:
         return normalisation(settings)
@@ -44,12 +46,26 @@ def fit_minmax(features: np.ndarray) -> Rescale:
     return Rescale(scale, -low * scale)
 
 
+def _means_and_variances(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean, squares = column_means(features), np.zeros(features.shape[1])
+    for block in blocks(len(features)):
+        squares += np.square(features[block] - mean, dtype=np.float64).sum(axis=0)
+    return mean, squares / len(features)
+
+
+def fit_standardisation(features: np.ndarray) -> Rescale:
+    """Each feature to a mean of 0 and a variance of 1. A constant one becomes 0."""
+    mean, variances = _means_and_variances(features)
+    # Rounding in the mean leaves a constant feature a little variance.
+    varies = variances > np.square(1e-6 * mean)
+    scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(mean), where=varies)
+    return Rescale(scale, -mean * scale)
+
+
 def fit_centring(features: np.ndarray) -> Rescale:
     """To a mean of zero, with one scale for all features, so that no distance changes its rank."""
-    mean = column_means(features)
-    squares = (np.square(features[b] - mean, dtype=np.float64).sum() for b in blocks(len(features)))
-    deviation = np.sqrt(sum(squares) / np.prod(features.shape))
-    scale = np.float32(CENTRED_DEVIATION / (deviation or 1))
+    mean, variances = _means_and_variances(features)
+    scale = np.float32(CENTRED_DEVIATION / (np.sqrt(variances.mean()) or 1))
     return Rescale(np.asarray(scale), -mean * scale)
 
 

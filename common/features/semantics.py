@@ -3,6 +3,7 @@
 import numpy as np
 
 from common.features.steps import Affine, Chain, Rbf, Rescale, SignedPower
+from common.randomness import Seed
 from common.settings import FitSettings
 
 MIXED_UNITS = 30
@@ -17,6 +18,8 @@ def pca(rows: np.ndarray, components: int, spectrum: float = 1.0) -> Affine:
     _, singular_values, axes = np.linalg.svd(rows - mean, full_matrices=False)
     rank = max(int(np.sum(singular_values > 1e-6 * singular_values[0])), 1)
     axes = axes[: min(components, rank)].T
+    # An axis's sign is up to LAPACK, and flipped inputs train a network as another seed would.
+    axes = np.where(Seed(0).numpy().standard_normal(len(axes)) @ axes < 0, -axes, axes)
     if spectrum != 1:
         axes = axes * (singular_values[: axes.shape[1]] / singular_values[0]) ** (spectrum - 1)
     return Affine(axes.astype(np.float32), (-mean @ axes).astype(np.float32))

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from common.data.dataset import Examples, TrainingSet
-from common.evaluation.classifiers import fit_linear
+from common.evaluation.classifiers import AUTO_EPOCHS, fit_linear
 from common.features.semantics import fit_semantic_transform
 from common.methods.fit import Fit, fit_transform, generator_model
 from common.randomness import Seed
@@ -18,12 +18,14 @@ from common.training.step import row_count
 
 PRESETS = {
     "paper": """--hidden_size=4096 --critic_hidden_size=4096 --noise_size=auto --init_stddev=0.02
-        --batch_size=64 --critic_steps=5 --beta1=0.5 --beta2=0.999 --epochs=20 --patience=3
-        --classifier=softmax --seen_features=real""",
+        --batch_size=64 --critic_steps=5 --beta1=0.5 --beta2=0.999 --probe=softmax
+        --classifier=softmax --seen_features=real
+        --classifier_learning_rate=1e-3 --classifier_max_updates=0""",
     "tuned": [
         "--flagfile=flags/presets/tuned_generator.cfg",
         *("--hidden_size=512", "--critic_hidden_size=512", "--noise_size=128"),
         *("--learning_rate=0.001", "--weight_averaging=0.99", "--epochs=30", "--patience=5"),
+        "--probe=centroid",
     ],
 }
 
@@ -90,7 +92,9 @@ def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
     semantics = prepare(train.semantics)
     transform = fit_transform(train, semantics, settings)
     rows = Examples(transform.view(train.features), train.labels)
-    softmax = fit_linear(rows, ScoringSettings(classifier="softmax"), seed.child("classifier"))
+    most = AUTO_EPOCHS * settings.max_epoch_updates
+    pretraining = ScoringSettings("softmax", classifier_epochs=None, classifier_max_updates=most)
+    softmax = fit_linear(rows, pretraining, seed.child("classifier"))
     # The classifier knows the seen classes alone: the others get no probability.
     kernel = np.zeros((len(softmax.weights), len(semantics)), np.float32)
     bias = np.full(len(semantics), -1e9, np.float32)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +31,8 @@ SEMANTIC_GRID = {"attribute_power": (1.0, 0.6), "semantic_spectrum": (1.0, 1.5)}
 TEXT_GRID = {"text_weight": (0.5, 0.0, 0.15, 0.3, 0.7, 1.0)}
 # Rescaling attributes that need none gains or loses about this much by chance.
 RESCALING_GAIN = 2.0
+# A step past an edge only follows a trend that the grid has shown, so it needs less of a gain.
+EDGE_GAIN_SHARE = 0.1
 
 
 def coordinate_search(
@@ -40,8 +42,12 @@ def coordinate_search(
     rounds: int = 1,
     min_gain: float = 0,
     deadline: float = math.inf,
+    open_ended: Collection[str] = (),
 ) -> S:
-    """Fill the auto settings in `grid`, changing one at a time if that gains over `min_gain`."""
+    """Fill the auto settings in `grid`, changing one at a time if that gains over `min_gain`.
+
+    A positive number that is `open_ended` goes on past its grid's edge for as long as that gains.
+    """
     free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
     best = dataclasses.replace(settings, **{name: values[0] for name, values in free.items()})
     if score is None:
@@ -54,7 +60,21 @@ def coordinate_search(
         best_score, rival = remembered(best), max(rivals, key=remembered)
         if remembered(rival) > best_score + min_gain:
             best = rival
+        while name in open_ended and (value := _past_edge(getattr(best, name), free[name])):
+            rival = dataclasses.replace(best, **{name: value})
+            if remembered(rival) <= remembered(best) + EDGE_GAIN_SHARE * min_gain:
+                break
+            best, free[name] = rival, (*free[name], value)
     return best
+
+
+def _past_edge(value: float, tried: Sequence[float]) -> Any:
+    """The next value outwards, if `value` is the least or the greatest of those `tried`."""
+    if min(tried) < value < max(tried) or len(tried) == 1:
+        return None
+    if isinstance(value, int):
+        return value // 2 if value == min(tried) else value * 2
+    return float(f"{value / 3 if value == min(tried) else value * 3:.1g}")
 
 
 def with_ridge_defaults(settings: S) -> S:

@@ -112,6 +112,9 @@ def _validation_lines(settings: RunSettings, results: Results) -> Iterator[str]:
         )
     if epochs := validation.get("best_epochs"):
         yield f"Best epochs: {', '.join(map(str, epochs))}."
+    if len(set((counts := validation.get("sample_counts", {})).values())) > 1:
+        each = (f"{count:,} for {name.replace('_', ' ')}" for name, count in counts.items())
+        yield f"Synthesized rows for each class: {', '.join(each)}."
     if realism := validation.get("realism"):
         yield (
             f"Squared MMD between synthesized and real rows of those classes: {realism['mmd']:.4f} "

@@ -73,10 +73,9 @@ def figures_for(settings: RunSettings, official: bool, table: str = "") -> dict[
         method = row["table"].split("_")[0]
         if scores and method == settings.method and table in ("", row["table"]):
             flags = [f"--dataset={data.dataset}", f"--split={data.split}", *row["flags"]]
-            paper = dataclasses.replace(presets.resolve(method, flags), data=data)
-            # A run of format 1 had that release's paper preset.
-            older = presets.resolve_in_format_1(method, flags)
-            papers = (paper, dataclasses.replace(older, data=data))
+            # A stored run had the paper preset of its own release.
+            releases = presets.resolve_in_each_release(method, flags)
+            papers = [dataclasses.replace(each, data=data) for each in releases]
             if presets.digest(settings, FREE_SETTINGS) in (
                 presets.digest(p, FREE_SETTINGS) for p in papers
             ):

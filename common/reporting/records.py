@@ -60,6 +60,8 @@ class Ranked(TypedDict):
 class Validation(Sections, total=False):
     best_epochs: list[int]
     reached_ceiling: bool
+    # Synthesized rows for each class, by the figure that they were chosen for.
+    sample_counts: dict[str, int]
     at_chance: bool
     classes: list[list[str]]
     intervals: Intervals

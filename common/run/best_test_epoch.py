@@ -12,7 +12,6 @@ from common.evaluation.classifiers import fit_classifier, linear_epochs
 from common.evaluation.metrics import harmonic_mean, mean_class_accuracy
 from common.evaluation.sections import BestTestEpoch
 from common.features.steps import Chain, RowMap
-from common.inference.zero_shot import rows_of_unseen
 from common.randomness import Seed
 from common.run.stages import Stages
 from common.settings import RunSettings, ScoringSettings
@@ -30,7 +29,9 @@ def _accuracy(step: RowMap, classes: np.ndarray, test: Examples) -> float:
     return mean_class_accuracy(test.labels, best == test.labels)
 
 
-def best_test_epoch(stages: Stages, settings: RunSettings, dataset: Dataset) -> BestTestEpoch:
+def best_test_epoch(
+    stages: Stages, settings: RunSettings, for_harmonic: ScoringSettings, dataset: Dataset
+) -> BestTestEpoch:
     """The best T, and the best uncalibrated H, over the epochs of the GAN and of the classifier."""
     train, scoring, seed = dataset.train, settings.scoring, stages.seed.child("classifier")
     top1: list[tuple[float, int, int]] = []
@@ -41,11 +42,13 @@ def best_test_epoch(stages: Stages, settings: RunSettings, dataset: Dataset) -> 
         seen, unseen = (
             p.through(trained.transform) for p in (dataset.test_seen, dataset.test_unseen)
         )
-        rows = stages.stand_ins(trained, train, scoring, over_all=bool(len(seen.labels)))
-        of_unseen = rows_of_unseen(rows, train.unseen)
+        of_unseen = stages.stand_ins(trained, train, scoring, over_all=False)
         for number, step in enumerate(_classifiers(of_unseen, scoring, seed.child("unseen")), 1):
             top1.append((_accuracy(step, train.unseen, unseen), epoch, number))
-        for step in _classifiers(rows, scoring, seed.child("all")) if len(seen.labels) else ():
+        if not len(seen.labels):
+            return
+        rows = stages.stand_ins(trained, train, for_harmonic, over_all=True)
+        for step in _classifiers(rows, scoring, seed.child("all")):
             u, s = (_accuracy(step, np.unique(rows.labels), part) for part in (unseen, seen))
             generalized.append((harmonic_mean(u, s), u, s))
 

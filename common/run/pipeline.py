@@ -1,9 +1,9 @@
 """The one-way pipeline: split, fit, synthesize, classify, score."""
 
 import dataclasses
-import statistics
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ from common.data.dataset import Dataset, TrainingSet
 from common.data.splits import Folds
 from common.errors import note
 from common.evaluation import sample_counts
-from common.evaluation.calibration import best_offset
 from common.evaluation.intervals import FEWEST_CLASSES, over_held_out_classes
 from common.evaluation.metrics import is_at_chance
 from common.evaluation.realism import realism
-from common.evaluation.scoring import Guesses, Outcome, judge
+from common.evaluation.scoring import Guesses, judge
 from common.evaluation.sections import Realism, mean_sections
 from common.evaluation.synthesis import has_noise
 from common.features.network import Network
@@ -27,9 +26,6 @@ from common.inference.fitting import fit_temperatures, sampled_tests
 from common.inference.provenance import Provenance
 from common.inference.temperatures import is_small, with_caution
 from common.inference.zero_shot import (
-    heads_from_rows,
-    heads_from_scores,
-    untaught,
     with_seen_lowered,
 )
 from common.methods.search import with_ridge_defaults
@@ -38,11 +34,18 @@ from common.reporting.records import HistoryRow, Report, SamplePoint, Setting, T
 from common.reporting.samples import sample_points
 from common.run import adapting
 from common.run.best_test_epoch import best_test_epoch
+from common.run.classifying import (
+    calibration_of,
+    choose_counts,
+    classify,
+    with_count,
+    with_unseen_head,
+)
 from common.run.contenders import BestMethod, OneMethod
 from common.run.folder import Checkpoints
 from common.run.naming import UNVALIDATED_WEIGHT, Named
 from common.run.stages import Stages, both_semantics, transformed_sample
-from common.settings import RunSettings, ScoringSettings
+from common.settings import RunSettings
 from common.training.checkpoints import Trained
 
 
@@ -102,24 +105,34 @@ class Pipeline:
         tests_seen = bool(len(dataset.test_seen.labels)) or source.withheld_seen_test
         validated = Validated(model.settings)
         if settings.protocol.validate:
-            validated = self._validate(model, train, dataset.class_names, tests_seen, named)
+            validated = self._validate(model, train, dataset.class_names, named)
 
         model.settings = validated.settings
         final = model.final(train)
         settings = model.settings
         trained = stages.finished(final, settings.fit, train)
         if settings.scoring.samples_per_class is None:
-            count = sample_counts.default(settings.scoring, train)
-            scoring = dataclasses.replace(settings.scoring, samples_per_class=count)
+            scoring = with_count(settings.scoring, sample_counts.default(settings.scoring, train))
             settings = dataclasses.replace(settings, scoring=scoring)
         scoring = settings.scoring
+        # `scoring` has the count that was chosen for T, and these the counts for the two H.
+        counts = validated.report.get("validation", {}).get("sample_counts", {})
+        for_harmonic, for_calibrated = (
+            with_count(scoring, counts[name]) if name in counts else scoring
+            for name in ("H", "calibrated_H")
+        )
+        fitted = partial(classify, stages, trained, train, dataset.class_names)
         weight = UNVALIDATED_WEIGHT if scoring.names_weight is None else scoring.names_weight
         named = named if weight else None
         is_taught = bool(settings.runtime.export or scoring.shots or scoring.transductive or named)
         with stages.timed("classify"):
             over_all = tests_seen or is_taught or is_small(len(train.seen), len(train.labels))
-            classifier = self._classify(trained, train, dataset.class_names, scoring, over_all)
-        classifier = _completed(classifier, trained, dataset, settings, validated.temperatures)
+            classifier = fitted(for_calibrated if over_all else scoring, over_all)
+            if over_all and scoring != for_calibrated:
+                classifier = with_unseen_head(classifier, fitted(scoring, over_all=False))
+        # A model that is given new classes keeps its offset, and so the count that goes with it.
+        saved = dataclasses.replace(settings, scoring=for_calibrated)
+        classifier = _completed(classifier, trained, dataset, saved, validated.temperatures)
         if is_taught:
             with stages.timed("adaptation"):
                 lessons = adapting.lessons_of(trained, train, settings, validated.teaching)
@@ -130,9 +143,15 @@ class Pipeline:
                 classifier = named.joined(classifier, named.dataset.train, weight)
             scored, offset = named.dataset, 0.0
 
-        # Nothing above has been given a test row.
         with stages.timed("classify"):
+            has_its_own = tests_seen and for_harmonic != for_calibrated and not named
+            uncalibrated = fitted(for_harmonic) if has_its_own else None
+
+            # Nothing above has been given a test row.
             outcome = judge(classifier.scores, scored, offset or 0, classifier.temperatures)
+            if uncalibrated:
+                contest = judge(uncalibrated.scores, scored, offset or 0).contest
+                outcome = dataclasses.replace(outcome, uncalibrated=contest)
             samples = sample_points(trained, dataset) if scoring.means_are_features else []
         with stages.timed("adaptation"):
             adapted, guesses = adapting.score(classifier, scored, settings)
@@ -150,7 +169,7 @@ class Pipeline:
             if is_auto or not report["training"]["updates"]:
                 note("warning: --report_best_test_epoch needs one GAN, so there is no such figure")
             else:
-                report["best_test_epoch"] = best_test_epoch(stages, settings, dataset)
+                report["best_test_epoch"] = best_test_epoch(stages, settings, for_harmonic, dataset)
         if calibration := outcome.calibration():
             report["calibration"] = calibration
         guesses = adapting.by_setting(outcome) | guesses
@@ -165,10 +184,9 @@ class Pipeline:
         model: OneMethod,
         train: TrainingSet,
         class_names: tuple[str, ...],
-        tests_seen: bool,
         named: Named | None,
     ) -> Validated:
-        """Choose the training length, then the sample count, then the calibration."""
+        """Choose the training length, then the sample counts, then the calibration."""
         stages, protocol = self._stages, self._asked.protocol
         folds = Folds(train, protocol, protocol.validation_folds)
         models = model.validate(folds)
@@ -177,38 +195,12 @@ class Pipeline:
             stages.finished(m, settings.fit, f.train) for m, f in zip(models, folds, strict=True)
         ]
         scoring = settings.scoring
-        # Only the last two counts can be the best, and a classifier can be large.
-        tried: dict[int, tuple[list[Classifier], list[Outcome]]] = {}
-
-        def quality(count: int) -> float:
-            for earlier in list(tried)[:-1]:
-                del tried[earlier]
-            candidate = dataclasses.replace(scoring, samples_per_class=count, seen_offset=0.0)
-            tried[count] = classifiers, outcomes = [], []
-            for trained, fold in zip(models, folds, strict=True):
-                classifiers.append(self._classify(trained, fold.train, fold.class_names, candidate))
-                outcomes.append(judge(classifiers[-1].scores, fold))
-            scores = mean_sections([outcome.sections(None) for outcome in outcomes])
-            harmonic = [scores["gzsl"]["harmonic"]] if tests_seen and "gzsl" in scores else []
-            return statistics.mean([scores["zsl"]["top1"], *harmonic])
-
-        counts = sample_counts.candidates(scoring, train)
-        generator, few_rows = models[0].generator, len(train.labels) <= 2 * len(train.seen)
-        repeats_itself = generator is None or (
-            not has_noise(generator) and scoring.classifier == "nn"
-        )
-        # One or two rows in each class are too few to show a bias against the seen classes.
-        if repeats_itself or (few_rows and scoring.seen_features == "real"):
-            counts = counts[:1]
         with stages.timed("validation_classify"):
-            classifiers, outcomes = tried[count := sample_counts.climb(counts, quality)]
-            offset = scoring.seen_offset
-            contests = [outcome.contest for outcome in outcomes if outcome.contest]
-            if offset is None and contests:
-                offset = best_offset(contests)
+            counts, classifiers, outcomes = choose_counts(stages, models, folds, scoring)
+            offset = calibration_of(outcomes, scoring)
             scorers = [(each.scores, fold) for each, fold in zip(classifiers, folds, strict=True)]
             temperatures = fit_temperatures(scorers, offset or 0)
-        scoring = dataclasses.replace(scoring, samples_per_class=count, seen_offset=offset)
+        scoring = dataclasses.replace(scoring, samples_per_class=counts["T"], seen_offset=offset)
         calibrated = [
             with_seen_lowered(each, offset).at_temperatures(temperatures) for each in classifiers
         ]
@@ -231,13 +223,14 @@ class Pipeline:
             sum(len(o.unseen_labels) for o in outcomes),
             len(np.unique(outcomes[0].unseen_labels)),
         )
+        report["sample_counts"] = counts
         report["intervals"] = over_held_out_classes(outcomes, offset or 0)
         can_tell = report["intervals"]["classes"] >= FEWEST_CLASSES
         if can_tell and is_at_chance(report["zsl"]["top1"], classes, rows):
             report["at_chance"] = True
         held_out = (train.seen[np.unique(outcome.unseen_labels)] for outcome in outcomes)
         report["classes"] = [[class_names[each] for each in fold] for fold in held_out]
-        if generator is not None and has_noise(generator):
+        if models[0].generator is not None and has_noise(models[0].generator):
             with stages.timed("validation_classify"):
                 if measured := self._realism(models[0], next(iter(folds)), settings):
                     report["realism"] = measured
@@ -253,24 +246,6 @@ class Pipeline:
             with_ridge_defaults(settings.fit),
             self._stages.seed.child("realism"),
         )
-
-    def _classify(
-        self,
-        trained: Trained,
-        train: TrainingSet,
-        class_names: tuple[str, ...],
-        scoring: ScoringSettings,
-        over_all: bool = True,
-    ) -> Classifier:
-        if trained.scores is not None:
-            heads = heads_from_scores(
-                trained.scores, train.unseen, class_names, scoring.seen_offset
-            )
-            return untaught(train, class_names, trained.transform, heads)
-        rows = self._stages.stand_ins(trained, train, scoring, over_all)
-        seed = self._stages.seed.child("classifier")
-        heads = heads_from_rows(rows, train.unseen, class_names, scoring, seed)
-        return untaught(train, class_names, trained.transform, heads)
 
 
 def _completed(

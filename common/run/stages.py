@@ -44,6 +44,8 @@ from common.training.loop import Loop, Schedule
 from common.training.tensorboard import epoch_writer
 
 SOFTMAX_PROBE_SAMPLES, PROBE_ROWS = 200, 20_000
+# Learning has begun at this share of the way from chance to what the real means score.
+START_SHARE, START_ROWS = 0.25, 5000
 MOMENT_ROWS, MOMENT_ROWS_PER_CLASS = 8000, 100
 # Fixed, because runs that differ only in their classifier share one generator.
 PROBE_SOFTMAX = ScoringSettings(
@@ -217,8 +219,10 @@ class Stages:
             options.epochs,
             options.batch_size,
             settings.runtime.jit_compile is not False,
-            probe,
+            options.patience_updates,
             settings.protocol.patience,
+            probe,
+            lambda: _is_learning(fit, train, seed),
             on_epoch,
             deadline,
             options.max_epoch_updates,
@@ -300,6 +304,18 @@ def _mirrored(gan: Gan, devices: list[str]) -> Gan:
             copy.compile_from_config(gan.get_compile_config())
     copy.set_weights(gan.get_weights())
     return copy
+
+
+def _is_learning(fit: Fit, train: TrainingSet, seed: Seed) -> bool:
+    """Whether the synthesized means of the training classes tell their real rows apart at all.
+
+    Held-out classes cannot say: they are few, and random means get some of them right.
+    """
+    rows = sampled(train, START_ROWS, seed).numbered_among(train.seen).through(fit.transform)
+    means = synthesized_means(fit.generator, train.semantics, train.seen, 10, seed, paired=True)
+    found, possible = (nearest_prototype_accuracy(m, rows) for m in (means, rows.class_means()))
+    chance = 100 / len(train.seen)
+    return found >= chance + START_SHARE * (possible - chance)
 
 
 def _probe(

@@ -17,17 +17,28 @@ from common.training.stepper import MAX_STEPS_PER_CALL, stepper_for
 
 # Short calls keep the progress bar, Ctrl-C and checkpoints responsive.
 SECONDS_PER_CALL = 1.0
+# An epoch of small data is a few updates, and a probe after each would take most of the time.
+UPDATES_PER_PROBE = 25
+# A model that has not begun to learn after this many updates is given up.
+LONGEST_START = 5000
+# With neither a probe nor a number of epochs, training lasts this many times the patience.
+UNVALIDATED_PATIENCES = 3
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """With a probe, training stops after `patience` epochs without a gain in it."""
+    """With a probe, training stops after `patience_updates` without a gain in it.
 
-    epochs: int
+    They count from when `is_learning` first holds. `patience_epochs` overrides them.
+    """
+
+    epochs: int | None
     batch_size: int
     jit_compile: bool
+    patience_updates: int
+    patience_epochs: int | None = None
     probe: Callable[[], float] | None = None
-    patience: int = 0
+    is_learning: Callable[[], bool] = lambda: True
     on_epoch: Callable[[int, dict[str, float]], None] | None = None
     # On the clock of time.monotonic.
     deadline: float = math.inf
@@ -43,6 +54,7 @@ class Progress:
     seconds: float = 0.0
     compile_seconds: float = 0.0
     best_epoch: int = 0
+    is_learning: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -55,6 +67,13 @@ class Loop:
         self._gan, self._schedule, self._stage = gan, schedule, stage
         whole_pass = math.ceil(len(examples.labels) / schedule.batch_size)
         self._epoch_updates = min(whole_pass, schedule.max_epoch_updates or whole_pass)
+        patience = math.ceil(schedule.patience_updates / self._epoch_updates)
+        self._patience, self._epochs = schedule.patience_epochs or patience, schedule.epochs
+        if not (schedule.probe or schedule.epochs):
+            updates = UNVALIDATED_PATIENCES * schedule.patience_updates
+            self._epochs = math.ceil(updates / self._epoch_updates)
+        is_open_ended = not (schedule.epochs or schedule.patience_epochs)
+        self._epochs_per_probe = max(is_open_ended * UPDATES_PER_PROBE // self._epoch_updates, 1)
         data = (examples.features, examples.labels)
         self._stepper = stepper_for(gan, data, schedule.batch_size, seed, schedule.jit_compile)
         self._progress = Progress([])
@@ -76,7 +95,7 @@ class Loop:
         progress.seconds += compiling
         names = self._stepper.loss_names
         progress.loss_sums = progress.loss_sums or [0.0] * len(names)
-        total = self._schedule.epochs * self._epoch_updates
+        total = self._epochs and self._epochs * self._epoch_updates
         with progress_bar(self._stage.name, total, "update", progress.updates) as bar:
             while not self._finished():
                 if time.monotonic() > self._schedule.deadline:
@@ -103,9 +122,10 @@ class Loop:
         )
 
     def _finished(self) -> bool:
-        epochs, schedule = len(self._progress.history), self._schedule
-        stalled = epochs - self._progress.best_epoch >= schedule.patience
-        return epochs == schedule.epochs or (schedule.probe is not None and stalled)
+        progress, epochs = self._progress, len(self._progress.history)
+        has_had_its_start = progress.is_learning or progress.updates >= LONGEST_START
+        stalled = progress.best_epoch > 0 and epochs - progress.best_epoch >= self._patience
+        return epochs == self._epochs or (has_had_its_start and stalled)
 
     def _advance(self, count: int) -> tuple[dict[str, float], float]:
         progress, names = self._progress, self._stepper.loss_names
@@ -130,8 +150,11 @@ class Loop:
         row = dict(zip(self._stepper.loss_names, means, strict=True))
         progress.history.append(row)
         progress.loss_sums = [0.0] * len(row)
-        if self._schedule.probe:
+        if self._schedule.probe and len(progress.history) % self._epochs_per_probe == 0:
             row["probe"] = self._schedule.probe()
+            if not progress.is_learning and self._schedule.is_learning():
+                # Whatever it scored before was luck.
+                progress.is_learning, progress.best_epoch = True, 0
             best, min_gain = progress.best_epoch, self._schedule.min_gain
             if not best or row["probe"] > progress.history[best - 1]["probe"] + min_gain:
                 progress.best_epoch = len(progress.history)

@@ -19,6 +19,11 @@ class StepContext:
     draws: int = 0
     finished: bool = False
 
+    def batch_rows(self, part: tf.Tensor) -> tf.Tensor:
+        """The size of the whole batch, of which this replica has the rows `part`."""
+        rows = tf.cast(row_count(part), tf.float32)
+        return rows if self.share is None else rows / self.share
+
 
 # Each replica traces in a thread of its own, and so has its own value.
 _CURRENT: ContextVar[StepContext | None] = ContextVar("step", default=None)
