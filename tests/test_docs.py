@@ -13,7 +13,7 @@ from common.experiments import grid
 from common.run.folder import RunFolder
 from tests.helpers import ROOT, command
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run_page(name):

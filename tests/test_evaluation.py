@@ -95,8 +95,8 @@ def test_sample_counts_follow_the_real_rows_and_are_bounded():
     assert sample_counts.candidates(ScoringSettings(samples_per_class=7), train) == [7]
 
 
-def test_each_figure_climbs_to_its_own_count_and_is_not_measured_after_it_falls():
-    curves = {"T": [5, 6, 7, 6, 9], "H": [9, 3, 10, 10, 10], "calibrated_H": [1, 2, 1, 9, 9]}
+def test_each_figure_climbs_to_its_own_count_and_is_not_measured_after_a_clear_fall():
+    curves = {"T": [5, 4.9, 7, 5, 9], "H": [9, 3, 10, 10, 10], "calibrated_H": [1, 2, 0, 9, 9]}
     asked = []
 
     def measure(count, figures):

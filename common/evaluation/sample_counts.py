@@ -10,6 +10,8 @@ RATIOS_TO_REAL = (1, 3, 9, 27)
 NEIGHBOUR_COUNTS, MEAN_COUNTS, LINEAR_COUNTS = (1, 10, 50), (200,), (30, 100, 300)
 # More unseen rows can help T and yet tip H, so each of these gets a count of its own.
 FIGURES = ("T", "H", "calibrated_H")
+# In points. Another draw of the samples moves a validation score by about this much.
+CLEAR_FALL = 1.0
 
 
 def candidates(settings: ScoringSettings, train: TrainingSet) -> list[int]:
@@ -47,15 +49,16 @@ def default(settings: ScoringSettings, train: TrainingSet) -> int:
 def climb(
     counts: list[int], measure: Callable[[int, Collection[str]], Mapping[str, float]]
 ) -> dict[str, int]:
-    """For each figure, go up the counts until it falls, since each costs several times the last.
+    """Each figure's best count. One that clearly falls is dropped, as the next count costs more.
 
-    `measure` is given a count and the `FIGURES` that are still rising, and scores those it can.
+    `measure` is given a count and the `FIGURES` that are still in play, and scores those it can.
     """
-    last = measure(counts[0], FIGURES)
-    best = dict.fromkeys(last, counts[0])
-    for count in counts[1:]:
-        found = measure(count, last.keys())
-        if not (last := {name: found[name] for name in last if found[name] >= last[name]}):
+    best: dict[str, tuple[float, int]] = {}
+    in_play: Collection[str] = FIGURES
+    for count in counts:
+        found = measure(count, in_play)
+        for name, score in found.items():
+            best[name] = max(best.get(name, (score, count)), (score, count))
+        if not (in_play := [name for name in found if found[name] > best[name][0] - CLEAR_FALL]):
             break
-        best |= dict.fromkeys(last, count)
-    return best
+    return {name: count for name, (_, count) in best.items()}

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from common.data.dataset import Examples, TrainingSet
-from common.evaluation.classifiers import AUTO_EPOCHS, fit_linear
+from common.evaluation.classifiers import fit_linear
 from common.features.semantics import fit_semantic_transform
 from common.methods.fit import Fit, fit_transform, generator_model
 from common.randomness import Seed
@@ -92,7 +92,8 @@ def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
     semantics = prepare(train.semantics)
     transform = fit_transform(train, semantics, settings)
     rows = Examples(transform.view(train.features), train.labels)
-    most = AUTO_EPOCHS * settings.max_epoch_updates
+    # Its 40 epochs are bounded only if those of the GAN are.
+    most = 40 * settings.max_epoch_updates
     pretraining = ScoringSettings("softmax", classifier_epochs=None, classifier_max_updates=most)
     softmax = fit_linear(rows, pretraining, seed.child("classifier"))
     # The classifier knows the seen classes alone: the others get no probability.
