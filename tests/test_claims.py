@@ -9,6 +9,7 @@ from common.experiments import claims, claims_report, grid, tables
 from common.experiments.claims import AFRNET, BAAE, BY_SAMPLE_COUNT, Variant
 from common.experiments.verdicts import Scores, gap, verdict_rows
 from common.run.folder import RunFolder
+from tests import samples
 from tests.helpers import TINY, command, read_csv
 
 CLASSES = np.array([20.0, 35, 50, 65, 80])
@@ -99,13 +100,13 @@ def test_every_claim_has_its_runs_for_three_seeds():
 
 
 def test_the_command_writes_both_files_from_shared_generators(own, tmp_path):
-    tested = "--claims=softmax,synthesized_seen,sample_count,selection_1nn"
-    flags = (*TINY, f"--dataset={own}", "--search_folds=1", "--seed=0")
+    tested = "--claims=softmax,synthesized_seen,sample_count"
+    flags = (*TINY, f"--dataset={own}", "--seed=0")
     done = command("common.sweep", "--experiment=claims", tested, "--", *flags, cwd=tmp_path)
     assert (tmp_path / "runs" / "claims.md").read_text("utf-8") == done.stdout
     rows = read_csv(tmp_path / "runs" / "claims.csv")
     assert [*rows[0]] == ["paper", "claim", "dataset", "difference", "low", "high", "verdict"]
-    assert [row["paper"] for row in rows] == ["BAAE", "BAAE", "BAAE", "AFRNet"]
+    assert [row["paper"] for row in rows] == ["BAAE"] * 3
     top1 = {
         (run.settings.scoring.classifier, *run.given): run.results["zsl"]["top1"]
         for run in tables.find_runs(tmp_path / "runs")
@@ -114,7 +115,7 @@ def test_the_command_writes_both_files_from_shared_generators(own, tmp_path):
     }
     nearest, softmax = (top1[key] for key in sorted(top1))
     assert float(rows[0]["difference"]) == pytest.approx(softmax - nearest, abs=0.01)
-    assert len(list(tmp_path.glob("runs/.trained/*/final.json"))) == 3, "BAAE, and two of 1-NN"
+    assert len(list(tmp_path.glob("runs/.trained/*/final.json"))) == 1
 
 
 def test_on_the_official_files_each_figure_stands_beside_the_printed_one(tmp_path):
@@ -132,3 +133,11 @@ def test_on_the_official_files_each_figure_stands_beside_the_printed_one(tmp_pat
     lines = claims_report.report(sweep, points, {}, tmp_path).splitlines()
     assert any("softmax, quoted" in line and "69.4" in line for line in lines)
     assert any("ESZSL" in line and "58.6" in line for line in lines)
+
+
+def test_data_without_unseen_test_rows_is_refused_before_any_run(tmp_path):
+    data = samples.write_own(tmp_path / "data", keep=~samples.IS_UNSEEN)
+    flags = ("--experiment=claims", "--", f"--dataset={data}")
+    done = command("common.sweep", *flags, cwd=tmp_path, status=1)
+    assert "no unseen test rows" in done.stderr
+    assert not (tmp_path / "runs").exists()

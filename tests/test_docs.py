@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import results
+from benchmarks import claims, results
 from common import presets, run
 from common.command_line import HELP_FLAGS, build, parse_flags
 from common.errors import UserError
@@ -52,6 +52,14 @@ def test_the_page_of_results_shows_what_its_csv_holds():
     assert results.filled(page, scores) == page
     scores[results.Cell("CUB SCS", "eszsl", "paper")]["T"] = 99.9
     assert "| **99.9** |" in results.filled(page, scores)
+
+
+@pytest.mark.quick
+def test_the_page_of_claims_shows_what_its_csv_holds():
+    page = (results.DOCS / "claims.md").read_text("utf-8")
+    runs = claims.read_runs(results.DOCS / "claims-runs.csv")
+    assert claims.filled(page, runs) == page
+    assert claims.filled(page, {}) != page
 
 
 @pytest.mark.quick

@@ -101,10 +101,10 @@ def test_an_estimator_of_format_1_keeps_its_integer_labels():
 def test_the_flags_of_format_1_repeat_their_run_under_newer_presets(name, own, tmp_path):
     stored = RunFolder(STORED / name).results()
     flags = (f"--flagfile={STORED / name / 'flags.cfg'}", f"--dataset={own}", "--noexport")
-    # The SVR's search now goes past the edge of its grid, where that release's stopped.
-    svr = {name: value for name, value in stored["choices"].items() if name.startswith("svr_")}
-    again = run_here(stored["method"], tmp_path / "run", *flags, *presets.as_flags(svr))
-    assert again["choices"] | svr == pytest.approx(stored["choices"], abs=0.01)
+    # The searches for these two have changed, as CHANGELOG.md says.
+    given = {n: v for n, v in stored["choices"].items() if n.startswith(("svr_", "samples_"))}
+    again = run_here(stored["method"], tmp_path / "run", *flags, *presets.as_flags(given))
+    assert again["choices"] | given == pytest.approx(stored["choices"], abs=0.01)
     for section in ("zsl", "gzsl"):
         assert again[section] == pytest.approx(stored[section])
 

@@ -44,6 +44,8 @@ def prepare_jobs(
             continue
         for point, folder in folders.items():
             settings = point.settings
+            if point.variant and not len(dataset.test_unseen.labels):
+                raise UserError(f"{catalog.label(data)} has no unseen test rows to test claims on")
             folder.require_same(settings, dataset.fingerprint)
             if retrain or not folder.finished or wants_models(settings, folder):
                 run.check(settings, dataset)

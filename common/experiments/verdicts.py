@@ -111,7 +111,7 @@ def _gaps(claim: Claim, runs: Runs) -> Iterator[tuple[Gap, str]]:
 
 
 def verdict_rows(claims: Sequence[Claim], dataset: str, runs: Runs) -> list[Row]:
-    """A row shows the pair that decides it: one that clearly fails, or else the weakest."""
+    """A row shows the pair that decides it: of those with the worst verdict, the weakest."""
     has_seen_tests = any(scores.seen for by_seed in runs.values() for scores in by_seed.values())
     rows: list[Row] = []
     for claim in (each for each in claims if each.metric == "T" or has_seen_tests):
@@ -120,13 +120,13 @@ def verdict_rows(claims: Sequence[Claim], dataset: str, runs: Runs) -> list[Row]
             blanks = dict.fromkeys(("difference", "interval"))
             rows[-1] |= blanks | {"verdict": UNCLEAR, "seeds": 0, "decided by": "not run"}
             continue
-        failures = [each for each in gaps if each[0].verdict == NOT_HELD]
-        found, pair = min(failures, default=min(gaps, key=lambda each: each[0].low))
+        worst_first = (NOT_HELD, UNCLEAR, HELD)
+        found, pair = min(gaps, key=lambda each: (worst_first.index(each[0].verdict), each[0]))
         lacking = len(claim.pairs) - len(gaps)
         rows[-1] |= {
             "difference": Difference(found.difference),
             "interval": Interval(found.low, found.high),
-            "verdict": UNCLEAR if lacking and not failures else found.verdict,
+            "verdict": UNCLEAR if lacking and found.verdict == HELD else found.verdict,
             "seeds": found.seeds,
             "decided by": pair + f" ({lacking} of {len(claim.pairs)} not run)" * bool(lacking),
         }

@@ -21,7 +21,7 @@ def _lowering_seen(unseen: np.ndarray, classes: int, offset: float | None) -> Re
     return Rescale(np.ones((), np.float32), offsets)
 
 
-def rows_of_unseen(stand_ins: Examples, unseen: np.ndarray) -> Examples:
+def _rows_of_unseen(stand_ins: Examples, unseen: np.ndarray) -> Examples:
     """They come last. A slice is a view, and synthesized rows can outweigh the data."""
     return stand_ins.take(slice(int(np.isin(stand_ins.labels, unseen, invert=True).sum()), None))
 
@@ -38,7 +38,7 @@ def heads_from_rows(
     Without rows of seen classes there is no head for "all".
     """
     last: list[RowMap] = [LogSoftmax()] if scoring.classifier == "softmax" else []
-    of_unseen = rows_of_unseen(stand_ins, unseen)
+    of_unseen = _rows_of_unseen(stand_ins, unseen)
     step = fit_classifier(of_unseen, scoring, seed.child("unseen"))
     heads = {"unseen": Head(tuple(names[each] for each in unseen), Chain(step, *last))}
     if len(of_unseen.labels) < len(stand_ins.labels):

@@ -126,10 +126,11 @@ def warnings_of(settings: RunSettings, results: Report) -> list[str]:
     if is_at_chance(results):
         on_validation = results.get("validation", {}).get("at_chance")
         judge = "validation" if on_validation else "accuracy on the training classes"
-        was_trained = results.get("training", {}).get("updates")
+        # A generator that tells its training classes apart has not diverged.
+        has_failed = results.get("training", {}).get("at_chance")
         diverged = "training may have diverged (try a lower --learning_rate), or "
         found.append(
-            f"{judge} is no better than chance: {diverged if was_trained else ''}"
+            f"{judge} is no better than chance: {diverged if has_failed else ''}"
             "the class vectors may say nothing of the features"
         )
     if results.get("validation", {}).get("reached_ceiling"):

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -222,7 +223,7 @@ class Stages:
             options.patience_updates,
             settings.protocol.patience,
             probe,
-            lambda: _is_learning(fit, train, seed),
+            partial(_is_learning, fit, train, held_out, seed),
             on_epoch,
             deadline,
             options.max_epoch_updates,
@@ -306,11 +307,16 @@ def _mirrored(gan: Gan, devices: list[str]) -> Gan:
     return copy
 
 
-def _is_learning(fit: Fit, train: TrainingSet, seed: Seed) -> bool:
-    """Whether the synthesized means of the training classes tell their real rows apart at all.
+def _is_learning(
+    fit: Fit, train: TrainingSet, held_out: Examples | None, seed: Seed, probe_score: float
+) -> bool:
+    """Whether the probe is above chance, and the training classes' means tell their rows apart.
 
-    Held-out classes cannot say: they are few, and random means get some of them right.
+    The probe alone cannot say: its classes are few, and random means get some of them right.
     """
+    assert held_out is not None
+    if is_at_chance(probe_score, len(train.unseen), min(len(held_out.labels), PROBE_ROWS)):
+        return False
     rows = sampled(train, START_ROWS, seed).numbered_among(train.seen).through(fit.transform)
     means = synthesized_means(fit.generator, train.semantics, train.seen, 10, seed, paired=True)
     found, possible = (nearest_prototype_accuracy(m, rows) for m in (means, rows.class_means()))

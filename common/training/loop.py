@@ -29,7 +29,8 @@ UNVALIDATED_PATIENCES = 3
 class Schedule:
     """With a probe, training stops after `patience_updates` without a gain in it.
 
-    They count from when `is_learning` first holds. `patience_epochs` overrides them.
+    They count from when `is_learning` first holds, which is given the probe's score.
+    `patience_epochs` overrides them.
     """
 
     epochs: int | None
@@ -38,7 +39,7 @@ class Schedule:
     patience_updates: int
     patience_epochs: int | None = None
     probe: Callable[[], float] | None = None
-    is_learning: Callable[[], bool] = lambda: True
+    is_learning: Callable[[float], bool] = lambda _: True
     on_epoch: Callable[[int, dict[str, float]], None] | None = None
     # On the clock of time.monotonic.
     deadline: float = math.inf
@@ -152,7 +153,7 @@ class Loop:
         progress.loss_sums = [0.0] * len(row)
         if self._schedule.probe and len(progress.history) % self._epochs_per_probe == 0:
             row["probe"] = self._schedule.probe()
-            if not progress.is_learning and self._schedule.is_learning():
+            if not progress.is_learning and self._schedule.is_learning(row["probe"]):
                 # Whatever it scored before was luck.
                 progress.is_learning, progress.best_epoch = True, 0
             best, min_gain = progress.best_epoch, self._schedule.min_gain
