@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.results import DATA, DOCS, finished_runs
+from benchmarks.results import DATA, DOCS, finished_runs, with_first_table
 from common.command_line import parse_command, run_command
 from common.experiments import claims
 from common.experiments.claims import Variant
@@ -90,7 +90,7 @@ def filled(page: str, found: dict[Run, Scores]) -> str:
     order = [(claim.paper, claim.text) for claim in claims.CLAIMS.values()]
     rows.sort(key=lambda row: order.index((row["paper"], row["claim"])))  # type: ignore[arg-type]
     table = re.sub(r"(?<= ) +(?=\|)|(?<=---)-+", "", render(rows, "markdown"))
-    return re.sub(r"(^\|.*\n)+", lambda _: table + "\n", page, count=1, flags=re.M)
+    return with_first_table(page, table + "\n")
 
 
 def main(arguments: list[str]) -> None:

@@ -178,11 +178,15 @@ def tables(scores: Scores) -> dict[str, str]:
     }
 
 
+def with_first_table(page: str, table: str) -> str:
+    return re.sub(r"(^\|.*\n)+", lambda _: table, page, count=1, flags=re.M)
+
+
 def filled(page: str, scores: Scores) -> str:
     """With the first table under each heading replaced."""
     for heading, table in tables(scores).items():
         before, rest = page.split(f"\n{heading}\n")
-        page = f"{before}\n{heading}\n" + re.sub(r"(^\|.*\n)+", table, rest, count=1, flags=re.M)
+        page = f"{before}\n{heading}\n" + with_first_table(rest, table)
     return page
 
 

@@ -46,12 +46,10 @@ def with_unseen_head(classifier: Classifier, of: Classifier) -> Classifier:
     return dataclasses.replace(classifier, zero_shot=heads)
 
 
-def calibration_of(outcomes: Sequence[Outcome], scoring: ScoringSettings) -> float | None:
+def calibration_of(outcomes: Sequence[Outcome], given: float | None = None) -> float | None:
     """The offset that was given, or else the best one for these folds."""
     contests = [outcome.contest for outcome in outcomes if outcome.contest]
-    return (
-        best_offset(contests) if contests and scoring.seen_offset is None else scoring.seen_offset
-    )
+    return best_offset(contests) if contests and given is None else given
 
 
 class Counted(NamedTuple):
@@ -79,7 +77,7 @@ def choose_counts(
         over_all = set(figures) != {"T"}
         tried[count] = [attempt(*pair, count, over_all) for pair in zip(models, folds, strict=True)]
         outcomes = [outcome for _, outcome in tried[count]]
-        offset = calibration_of(outcomes, scoring)
+        offset = calibration_of(outcomes, scoring.seen_offset)
         scores = [metrics_of(outcome.sections(offset)) for outcome in outcomes]
         shared = (name for name in figures if all(name in each for each in scores))
         return {name: statistics.mean(each[name] for each in scores) for name in shared}

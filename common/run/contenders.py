@@ -12,7 +12,6 @@ from common import methods, presets
 from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
 from common.errors import OutOfTime, note
-from common.evaluation.calibration import best_offset
 from common.evaluation.classifiers import fit_classifier
 from common.evaluation.scoring import judge
 from common.evaluation.sections import mean_sections
@@ -24,6 +23,7 @@ from common.methods.ensemble import averaged
 from common.methods.settings import AutoSettings
 from common.randomness import Seed
 from common.reporting.records import Ranked, Validation
+from common.run.classifying import calibration_of
 from common.run.stages import Stages, transformed_sample
 from common.settings import GanSettings, RunSettings, ScoringSettings
 from common.training.checkpoints import StageRecord, Trained
@@ -205,10 +205,8 @@ def _ranking(
             outcomes.append(
                 judge(untaught(fold.train, fold.class_names, Chain(), heads).scores, fold)
             )
-        contests = [outcome.contest for outcome in outcomes if outcome.contest]
-        scores = mean_sections(
-            [o.sections(best_offset(contests) if contests else None) for o in outcomes]
-        )
+        offset = calibration_of(outcomes)
+        scores = mean_sections([outcome.sections(offset) for outcome in outcomes])
         found = Ranked(
             methods=[members[each].settings.method for each in chosen], top1=scores["zsl"]["top1"]
         )

@@ -197,7 +197,7 @@ class Pipeline:
         scoring = settings.scoring
         with stages.timed("validation_classify"):
             counts, classifiers, outcomes = choose_counts(stages, models, folds, scoring)
-            offset = calibration_of(outcomes, scoring)
+            offset = calibration_of(outcomes, scoring.seen_offset)
             scorers = [(each.scores, fold) for each, fold in zip(classifiers, folds, strict=True)]
             temperatures = fit_temperatures(scorers, offset or 0)
         scoring = dataclasses.replace(scoring, samples_per_class=counts["T"], seen_offset=offset)
