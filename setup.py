@@ -40,15 +40,20 @@ setup(
         "encoders": [
             "keras-hub>=0.32,<0.33",
             "keras<3.16",
-            "tensorflow-text>=2.21,<2.23",
             "huggingface_hub>=2.8",
+            "imagecodecs>=2025.3",
             "pillow-heif>=1.1",
             "safetensors>=0.4",
             "sentencepiece>=0.2",
             "tokenizers>=0.22",
         ],
         "export": ["onnx>=1.17,<2", "onnxruntime>=1.20,<2", "tf2onnx>=1.17,<2"],
-        "web": ["fastapi>=0.115,<1", "uvicorn>=0.30,<1", "python-multipart>=0.0.18"],
+        "web": [
+            "fastapi>=0.115,<1",
+            "pydantic>=2.8,<3",
+            "uvicorn>=0.30,<1",
+            "python-multipart>=0.0.18",
+        ],
         "tensorboard": ["tensorboard>=2.20,<3"],
         "ray": ["ray>=2.61,<3"],
         "test": [

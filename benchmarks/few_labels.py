@@ -1,20 +1,26 @@
 """Folders of photographs from their names and a few labels, beside the two simplest rivals."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.scenes import write_frames
+from benchmarks.small_problems import overconfidence
 from common.data.class_lists import read_names
+from common.data.copies import directions
 from common.data.dataset import Examples
 from common.data.layouts import filed_photographs
 from common.evaluation.metrics import mean_class_accuracy
 from common.inference.classifier import Classifier
 
-DRAWS, LOSS = 3, 0.05
+DRAWS, LOSS, EMPTY_FRAMES = 3, 0.05, 48
 EVERY_CLASS = slice(None)
 # Examples of a class, and which classes have them.
 LESSONS = {
@@ -33,12 +39,22 @@ class Folder:
     path: Path
     model: Classifier
     rows: Examples
+    # The features of frames that show nothing, for a folder in one scene.
+    empty: np.ndarray | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
         _, files, names, _ = filed_photographs(path)
         model = Classifier.from_names(sorted(set(names))).before_photographs()
         return cls(path, model, Examples(model.features_of(files), np.array(names)))
+
+    @classmethod
+    def in_one_scene(cls, path: Path) -> "Folder":
+        plain, files = cls.read(path), filed_photographs(path).paths
+        with tempfile.TemporaryDirectory() as scratch:
+            frames = write_frames([*files, *[None] * EMPTY_FRAMES], Path(scratch))
+            features, empty = np.split(plain.model.features_of(frames), [len(files)])
+        return cls(path, plain.model, Examples(features, plain.rows.labels), empty)
 
     def drawn(self, count: int, classes: slice, seed: int) -> tuple[Examples, Examples]:
         """The examples, and the other rows."""
@@ -52,28 +68,39 @@ def _accuracy(test: Examples, guesses: np.ndarray) -> float:
     return mean_class_accuracy(test.labels, guesses == test.labels)
 
 
-def _rivals(model: Classifier, examples: Examples, test: Examples) -> list[float]:
-    """Ours, the names alone, and the best of three logistic regressions on SigLIP's vectors."""
+def of_regression(model: Classifier, examples: Examples, test: Examples) -> float:
+    """On the model's own vectors, as they are or at unit length: whichever is best on `test`."""
     assert model.named
-    taught, own = model.with_examples(examples.features, examples.labels), -model.named.width
-    regressions = (
-        LogisticRegression(C=strength, max_iter=1000).fit(
-            examples.features[:, own:], examples.labels
-        )
-        for strength in (1, 10, 100)
-    )
+    unit = partial(directions, last_columns=model.named.width)
+
+    def accuracy(rows: Callable[[np.ndarray], np.ndarray], strength: float) -> float:
+        # It warns of labels that are nearly all different.
+        with warnings.catch_warnings(action="ignore"):
+            peer = LogisticRegression(C=strength, max_iter=1000)
+            peer.fit(rows(examples.features), examples.labels)
+        return _accuracy(test, peer.predict(rows(test.features)))
+
+    return max(accuracy(np.asarray, 1), accuracy(unit, 10), accuracy(unit, 100))
+
+
+def _rivals(model: Classifier, examples: Examples, test: Examples) -> list[float]:
+    """Ours, the names alone, logistic regression, and our mean confidence less our accuracy."""
+    taught = model.with_examples(examples.features, examples.labels)
     return [
         *(_accuracy(test, each.predict(test.features)) for each in (taught, model)),
-        max(_accuracy(test, each.predict(test.features[:, own:])) for each in regressions),
+        of_regression(model, examples, test),
+        overconfidence(taught, test),
     ]
 
 
 def accuracies(folder: Folder) -> Iterator[Row]:
     alone = _accuracy(folder.rows, folder.model.predict(folder.rows.features))
-    yield {"": folder.path.name, "lesson": "none", "ours": alone, "names alone": alone}
+    gap = overconfidence(folder.model, folder.rows)
+    yield {"": folder.path.name, "lesson": "none", "ours": alone, "overconfidence": gap}
     for title, lesson in LESSONS.items():
         draws = [_rivals(folder.model, *folder.drawn(*lesson, seed)) for seed in range(DRAWS)]
-        means = zip(("ours", "names alone", "logistic regression"), np.mean(draws, 0), strict=True)
+        titles = ("ours", "names alone", "logistic regression", "overconfidence")
+        means = zip(titles, np.mean(draws, 0), strict=True)
         yield {"": folder.path.name, "lesson": title, **dict(means)}
 
 
@@ -103,8 +130,7 @@ def rejections(folder: Folder, others: Sequence[Folder]) -> Iterator[Row]:
         yield {"": folder.path.name, "examples a class": count, **means}
 
 
-def tables(paths: Sequence[Path]) -> dict[str, list[Row]]:
-    folders = [*map(Folder.read, paths)]
+def tables(folders: Sequence[Folder]) -> dict[str, list[Row]]:
     return {
         "From names and a few labels": [row for each in folders for row in accuracies(each)],
         "None of these": [

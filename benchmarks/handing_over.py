@@ -69,7 +69,7 @@ def accuracy(file: str, model: Classifier, paths: list[Path], truth: np.ndarray)
     classes = np.array(json.loads(session.get_modelmeta().custom_metadata_map["classes"]))
     pixels = (np.asarray(Image.open(path).convert("RGB"))[None] for path in paths)
     theirs = classes[[session.run(["scores"], {"pixels": each})[0].argmax() for each in pixels]]
-    ours, is_new = model.predict(features), ~model.lessons.has_label_for(features)
+    ours, is_new = model.predict(features), ~model.has_learned(features)
     right = (100 * np.mean((each == truth)[is_new]) for each in (theirs, ours))
     return "agrees on {:.1f}%; accuracy {:.1f}, against {:.1f}".format(
         100 * np.mean(theirs == ours), *right

@@ -1,6 +1,7 @@
 """What a few labels do: python -m benchmarks.small_data
 
 --photographs=DIR (may be repeated) starts from a folder's names alone.
+--scene=DIR adds that folder's photographs pasted into one scene, as from a fixed camera.
 --birds=DIR --foreign=DIR --data_dir=DIR starts from small runs. Each cell is then a tuned Gaussian
 run with 10 unseen classes, as a mean over five draws.
 """
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks import few_labels
+from benchmarks import few_labels, some_taught
 from benchmarks.small_problems import LESSONS, Collection, Problem
 from common import run
 from common.command_line import parse_command, require_flags, run_command
@@ -32,6 +33,7 @@ class Options(Group):
     """Small data"""
 
     photographs: tuple[str, ...] = setting((), "a dataset folder, with images/ and unseen.txt")
+    scene: str = setting("", "such a folder, whose subjects are pasted into one background")
     birds: str = setting("", "a dataset folder of 48 or more classes of 24 photographs each")
     foreign: str = setting("", "photographs of other things")
     data_dir: str = setting("", "where CUB is; its foreign rows are its own with columns shuffled")
@@ -87,7 +89,11 @@ def main(arguments: list[str]) -> None:
     options = parse_command(__doc__, Options, arguments)
     tables: dict[str, Any] = {}
     if options.photographs:
-        tables |= few_labels.tables([*map(Path, options.photographs)])
+        folders = [few_labels.Folder.read(Path(each)) for each in options.photographs]
+        tables |= few_labels.tables(folders)
+        if options.scene:
+            folders.append(few_labels.Folder.in_one_scene(Path(options.scene)))
+        tables |= some_taught.tables(folders)
     if options.birds or not options.photographs:
         tables |= _after_small_runs(options)
     for title, table in tables.items():

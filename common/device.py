@@ -1,6 +1,6 @@
 """Starting TensorFlow, on the right device. Importing this module does not start it.
 
-Only `start` sets anything for the whole process, and only the commands call it.
+`start` sets up the whole process, and only the commands call it.
 """
 
 import contextlib
@@ -43,6 +43,11 @@ def import_tensorflow() -> Any:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+    # Otherwise the first operation, even on the CPU, takes all of a card's memory. It is refused
+    # once the process has used a GPU or capped its memory, and that choice then stands.
+    with contextlib.suppress(RuntimeError, ValueError):
+        for gpu in tf.config.get_visible_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
     if (backend := keras.backend.backend()) != "tensorflow":
         raise UserError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
     return tf
@@ -85,12 +90,10 @@ def start(runtime: RuntimeSettings) -> str:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     tf = import_tensorflow()
     tf.get_logger().setLevel("ERROR")
-    # Refused once the process has used a GPU or capped its memory. That choice then stands.
-    with contextlib.suppress(RuntimeError, ValueError):
-        if runtime.device == "cpu":
+    if runtime.device == "cpu":
+        # Refused once the process has used a GPU.
+        with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
-        for gpu in tf.config.get_visible_devices("GPU"):
-            tf.config.experimental.set_memory_growth(gpu, True)
     tf.config.experimental.enable_op_determinism()
     tf.config.experimental.enable_tensor_float_32_execution(runtime.tf32)
     return choose(runtime)

@@ -1,6 +1,7 @@
 """The error that commands report in one line, and their notes on stderr."""
 
 import importlib.util
+import re
 import sys
 from functools import cache
 
@@ -37,6 +38,11 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def in_keywords(message: str) -> str:
+    """A message about flags, for a Python program, which gives them as keywords."""
+    return re.sub(r"(?<!\S)--(?=[a-z])", "", message.replace("--novalidate", "validate=False"))
 
 
 def note(message: str) -> None:

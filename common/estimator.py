@@ -25,7 +25,7 @@ from common.data.feature_files import Features
 from common.data.given_pictures import as_pictures
 from common.data.own import own_dataset, sorted_by_name, with_text
 from common.embedding.embedder import Embedder
-from common.errors import UserError, note
+from common.errors import UserError, in_keywords, note
 from common.files import write_json
 from common.formats import FORMAT_VERSION, read_versioned
 from common.inference import storage
@@ -143,6 +143,13 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
         description: a dict, a DataFrame indexed by class, an array whose row numbers are the
         classes, or a list of names that describe themselves.
         """
+        try:
+            return self._fit(X, y, attributes)
+        except UserError as error:
+            error.args = (in_keywords(str(error)),)
+            raise
+
+    def _fit(self, X: Any, y: ArrayLike, attributes: Any) -> Self:
         settings, classes = self._settings(), arrays.as_classes(attributes)
         pictures = as_pictures(X)
         given = None if pictures else arrays.as_features(X, least_rows=1)
@@ -185,7 +192,7 @@ class ZeroShotClassifier(ClassifierMixin, BaseEstimator):
             )
         self.report_ = result.report
         for warning in warnings_of(settings, result.report):
-            note(f"warning: {warning}")
+            note(f"warning: {in_keywords(warning)}")
         labels = classes.labels
         if isinstance(distinct[0], bytes):
             labels = {

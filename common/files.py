@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,8 @@ from typing import Any, TextIO
 from common.errors import UserError, one_line
 
 PARTIAL_PREFIX = ".partial-"
+# The writer's machine and its process follow the prefix. A name without them is the user's.
+PARTIAL_NAME = re.compile(rf"{re.escape(PARTIAL_PREFIX)}([0-9a-f]{{6}})\.(\d+)-")
 ABANDONED_SECONDS = 24 * 3600
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -35,8 +38,10 @@ def _is_abandoned(path: Path, host: str) -> bool:
     """Whether another machine is still writing can only be told by the file's age."""
     import psutil
 
-    if found := re.match(rf"{re.escape(PARTIAL_PREFIX)}{host}\.(\d+)-", path.name):
-        return not psutil.pid_exists(int(found[1]))
+    if not (found := PARTIAL_NAME.match(path.name)):
+        return False
+    if found[1] == host:
+        return not psutil.pid_exists(int(found[2]))
     return time.time() - path.stat().st_mtime > ABANDONED_SECONDS
 
 
@@ -84,11 +89,17 @@ class Watched:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, with or without a byte-order mark."""
+def open_text(path: Path) -> Iterator[Iterator[str]]:
+    """The lines of UTF-8 text, with or without a byte-order mark."""
+
+    def checked(number: int, line: str) -> str:
+        if "\0" in line:
+            raise UserError(f"{path}, line {number} has a NUL character: save it as UTF-8 text")
+        return line
+
     try:
         with path.open(encoding="utf-8-sig") as file:
-            yield file
+            yield itertools.starmap(checked, enumerate(file, 1))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
@@ -96,8 +107,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"{path} is missing")
-    with open_text(path) as file:
-        return file.read()
+    with open_text(path) as lines:
+        return "".join(lines)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -106,8 +117,8 @@ def read_lines(path: Path) -> list[str]:
 
 def read_json(path: Path) -> Any:
     try:
-        with open_text(path) as file:
-            return json.load(file)
+        with open_text(path) as lines:
+            return json.loads("".join(lines))
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
 

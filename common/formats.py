@@ -6,7 +6,7 @@ from typing import Any
 from common.errors import UserError
 from common.files import read_json
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def read_versioned(path: Path, *required: str) -> Any:

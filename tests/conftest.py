@@ -44,6 +44,13 @@ def real_encoders(private_cache, monkeypatch):
 
 
 @pytest.fixture
+def no_copies(monkeypatch):
+    """The photographs of one colour differ only in their noise, but stand for different ones."""
+    monkeypatch.setattr("common.data.copies.FURTHEST", 0)
+    monkeypatch.setattr("common.data.copies.ROUNDING", 1e-7)
+
+
+@pytest.fixture
 def own(tmp_path):
     return samples.write_own(tmp_path / "my birds")
 

@@ -55,9 +55,9 @@ def test_each_question_removes_the_most_doubt_weighted_variance():
 def test_merged_names_both_count_and_the_result_is_saved(tmp_path):
     names, vectors = ("a", "b", "c", "d"), np.eye(4, dtype=np.float32)
     model = Classifier(**no_method.blank(names, 4))
-    model = dataclasses.replace(model, named=Names(names, vectors, vectors, 10.0, 0.0))
+    model = dataclasses.replace(model, named=Names(names, vectors, 0 * vectors, 20.0, 0.0))
     merged = regrouped(model, {"a": "x", "b": "b", "c": "x"})
-    expected = [[0, 10], [10, 0], [0, 10], [0, 0]]
+    expected = [[0, 20], [20, 0], [0, 20], [0, 0]]
     assert (merged.classes_.tolist(), merged.decision_function(vectors).tolist()) == (
         ["b", "x"],
         expected,

@@ -150,7 +150,12 @@ def test_the_csv_of_predict_goes_back_in_with_corrections(run, tmp_path, delimit
     features = f"--features={run.parent}/x.npy"
     zsl.dispatch(["predict", f"--run_dir={run}", features, f"--output={tmp_path}/o.csv"])
     rows = [list(row.values()) for row in read_csv(tmp_path / "o.csv")[:13]]
-    rows = [["row", "class", "score"], *rows, ["3", "dove, rock"], ["5", "'=cmd()"]]
+    rows = [
+        ["row", "class", "score", "probability", "known"],
+        *rows,
+        ["3", "dove, rock"],
+        ["5", "'=cmd()"],
+    ]
     samples.write_table(tmp_path / "checked.csv", rows, delimiter)
     adapted = adapt(run, tmp_path / "a", f"--examples={tmp_path}/checked.csv", features)
     assert adapted.predict(FEATURES[[3, 5]]).tolist() == ["dove, rock", "=cmd()"]
@@ -194,7 +199,7 @@ def test_evaluate_leaves_out_what_was_learned_and_report_opens_the_folder(
     zsl.dispatch(["evaluate", f"--run_dir={tmp_path}", everything, f"--against={run}"])
     text = capsys.readouterr().out
     assert f"Left out {IS_TRAIN.sum() + given.sum()} of 240 rows" in text
-    rest = ~given & ~model.lessons.has_label_for(FEATURES)
+    rest = ~given & ~model.has_learned(FEATURES)
     after, before = (each.predict(FEATURES[rest]) == TRUTH[rest] for each in (pupil, model))
     assert f"{after.sum()} of 84" in text.splitlines()[4]
     assert f"{before.sum()} of 84" in text.splitlines()[5]

@@ -21,7 +21,7 @@ def test_a_run_from_start_to_reuse(method, own, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     results = json.loads((folder / "results.json").read_text())
     assert re.fullmatch(f"{method}-my_birds-[0-9a-f]+", folder.name)
-    assert (results["format_version"], results["method"], results["seed"]) == (3, method, 0)
+    assert (results["format_version"], results["method"], results["seed"]) == (4, method, 0)
     assert re.search(
         rf"test +{results['zsl']['top1']:.1f} +{results['gzsl']['unseen']:.1f}", done.stdout
     )

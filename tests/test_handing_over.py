@@ -12,8 +12,9 @@ import pytest
 from PIL import Image
 
 from common import Classifier, ImageEncoder, zsl
+from common.embedding.pictures import open_picture
 from common.errors import UserError
-from tests import tiny_encoders, tiny_siglip
+from tests import test_pictures, tiny_encoders, tiny_siglip
 from tests.helpers import ROOT, GaussianClassifier
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, SEMANTICS
 from tests.tiny_encoders import COLOURS, photograph
@@ -33,7 +34,7 @@ def encoders(tmp_path_factory):
 
 
 @pytest.fixture
-def model(encoders):
+def model(encoders, no_copies):
     examples = [photograph(COLOURS[name], seed) for seed, name in enumerate(3 * TAUGHT)]
     first = Classifier.from_names(NAMES, encoder=encoders[0], image_encoder=encoders[1])
     return first.with_examples(examples, 3 * TAUGHT)
@@ -100,6 +101,12 @@ def test_the_manuals_example_runs_without_tensorflow_or_this_package(model, runt
         )
         assert said.rpartition(" ")[0] == answer
 
+    exec(example.partition("\nmodel = ")[0], manual := {})
+    for name, save in (test_pictures.SAVERS | test_pictures.DEEP_OR_CLEAR).items():
+        if not name.startswith(("int32", "float", "mistyped")):
+            save(path := tmp_path / name)
+            np.testing.assert_array_equal(manual["pixels_of"](path), open_picture(path), name)
+
 
 def test_siglip_from_names_alone_quantized_and_with_the_first_recipes_crop(runtime, tmp_path):
     from common.embedding.embedder import Embedder
@@ -114,6 +121,9 @@ def test_siglip_from_names_alone_quantized_and_with_the_first_recipes_crop(runti
         path = exported(model, tmp_path, *flags)
         (found,) = runtime.InferenceSession(path).run(["features"], {"pixels": pixels})
         np.testing.assert_allclose(found, model.features_of(pixels), atol=tolerance)
+        session = runtime.InferenceSession(path)
+        alone = [session.run(["features"], {"pixels": each[None]})[0][0] for each in pixels]
+        np.testing.assert_allclose(found, alone, atol=1e-6)
         assert (b"MatMulInteger" in path.read_bytes()) == bool(flags)
 
 

@@ -55,7 +55,7 @@ class ByLength:
     recipe = 2
 
     def images(self, paths):
-        vectors = np.float32([[len(str(path)), n] for n, path in enumerate(paths)])
+        vectors = np.eye(len(paths), dtype=np.float32)
         return Embedded(vectors, np.arange(len(paths)), [*map(str, paths)], None)
 
     def texts(self, texts):
@@ -149,6 +149,8 @@ def test_what_a_killed_command_left_is_removed_and_a_live_ones_is_not(tmp_path):
             getattr(writer, stop)()
             writer.wait()
         assert len([*tmp_path.glob(".partial-*")]) == left
-    os.utime(touch(tmp_path, ".partial-old.csv") / ".partial-old.csv", (0, 0))
+    mine = [".partial-notes", ".partial-drafts/a.txt", ".partial-2024.1-notes"]
+    for path in touch(tmp_path, *mine, ".partial-0a1b2c.77-another machine's").iterdir():
+        os.utime(path, (0, 0))
     files.write_text(tmp_path / "b", "")
-    assert os.listdir(tmp_path) == ["b"]
+    assert {*os.listdir(tmp_path)} == {"b", *(name.partition("/")[0] for name in mine)}

@@ -7,7 +7,7 @@ import pytest
 
 from common import Classifier, ImageEncoder, zsl
 from common.errors import UserError
-from common.inference.teaching import left_out_guesses
+from common.reporting.checked import LeftOut
 from common.run.folder import RunFolder
 from tests import tiny_encoders, tiny_siglip
 from tests.helpers import read_csv, run_here
@@ -51,6 +51,7 @@ def predicted(tmp_path, *flags):
     return read_csv(tmp_path / "found.csv")
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_from_a_list_of_names_to_a_taught_model(tmp_path, flags, capsys):
     _, truth = write(pile := tmp_path / "pile", of("blue", "green", "red"), 2)
     direct = predicted(tmp_path, f"--images={pile}", "--classes=red,green,blue", flags[0])
@@ -61,9 +62,9 @@ def test_from_a_list_of_names_to_a_taught_model(tmp_path, flags, capsys):
     zsl.dispatch(["train", f"--classes={tmp_path}/names.txt", f"--output_dir={model}", *flags])
     assert predicted(tmp_path, f"--images={pile}", f"--run_dir={model}") == direct
     more = predicted(
-        tmp_path, f"--images={pile}", f"--run_dir={model}", "--classes=sky", "--top_k=9"
+        tmp_path, f"--images={pile}", f"--run_dir={model}", "--classes=red blue", "--top_k=9"
     )
-    assert {row["class"] for row in more} == {"red", "green", "blue", "sky"}
+    assert {row["class"] for row in more} == {"red", "green", "blue", "red blue"}
 
     # To this user, "red" and "green" mean each other.
     swapped = {"red": COLOURS["green"], "green": COLOURS["red"], "blue": COLOURS["blue"]}
@@ -87,6 +88,11 @@ def test_from_a_list_of_names_to_a_taught_model(tmp_path, flags, capsys):
     assert "1 of 2" in capsys.readouterr().out
     zsl.dispatch(["report", f"--run_dir={taught}"])
     assert "Leave-one-out accuracy" in (taught / "report.html").read_text()
+
+
+def test_a_name_that_the_encoder_cannot_read_is_refused(encoders):
+    with pytest.raises(UserError, match=r"cannot read '鹦鹉': .*siglip2"):
+        Classifier.from_names(["red", "鹦鹉"], encoder=encoders[0])
 
 
 def test_descriptions_and_the_prompt_reach_the_encoder(tmp_path, encoders):
@@ -186,7 +192,8 @@ def test_leave_one_out_is_what_fitting_again_without_each_row_gives():
         for others in ~np.eye(len(rows), dtype=bool)
     ]
     assert np.mean(refitted == labels) < 0.9
-    assert np.mean(left_out_guesses(Classifier.from_examples(rows, labels)) == refitted) > 0.9
+    found = LeftOut.of(Classifier.from_examples(rows, labels))
+    assert found.guesses.tolist() == [*map(str, refitted)]
 
 
 def test_a_method_is_joined_with_the_names_and_still_takes_its_own_features(
@@ -250,6 +257,7 @@ def test_only_auto_joins_the_names_by_default():
     assert {method for (method, _), weight in weights.items() if weight != 0} == {"auto"}
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_a_split_folder_is_scored_on_its_test_and_codes_go_by_examples(tmp_path, flags, capsys):
     codes = {"n01500000": COLOURS["red"], "n01600000": COLOURS["blue"]}
     for split, count in (("train", 2), ("val", 1), ("test", 4)):

@@ -204,9 +204,9 @@ def test_broken_arrays_are_named(tmp_path):
             read_features(path)
 
 
-def test_identical_attributes_get_a_warning(own, capsys):
+def test_seen_classes_with_identical_attributes_get_a_warning(own, capsys):
     rows = samples.attribute_rows()
     rows[4][1:] = rows[6][1:]
     write_table(own / "attributes.csv", rows)
     read(own)
-    assert "identical attributes: 'crow' and 'eagle'" in capsys.readouterr().err
+    assert "'crow' and 'eagle' have the same vector" in capsys.readouterr().err

@@ -39,9 +39,12 @@ def photos(tmp_path):
 
 def test_names_alone_then_new_classes_a_page_and_a_few_examples(photos, flags, tmp_path, capsys):
     shutil.copy(photos / "images/red/0.png", photos / "images/dark_blue/copy.png")
+    photograph((0.8, 0.2, 0)).save(photos / "images/dark_blue/misfiled.png")
     folder, output = tmp_path / "run", tmp_path / "found.csv"
     run_here("gaussian", folder, f"--dataset={photos}", *flags)
-    assert "red/0.png and dark_blue/copy.png" in capsys.readouterr().err
+    assert "copies of training ones, such as dark_blue/copy.png" in capsys.readouterr().err
+    scored = [row["file"] for row in read_csv(folder / "predictions.csv")]
+    assert ("dark_blue/0.png" in scored, "dark_blue/copy.png" in scored) == (True, False)
     about = json.loads((folder / "classes.json").read_text())["about"]
     assert about["image_encoder"]["name"] == flags[0].partition("=")[2]
     assert (folder / "examples.png").stat().st_size > 5000
@@ -51,7 +54,7 @@ def test_names_alone_then_new_classes_a_page_and_a_few_examples(photos, flags, t
     extras = [f"--descriptions={tmp_path}/new.csv", "--classes=dark red blue", "--top_k=12"]
     zsl.dispatch([*predict, f"--run_dir={folder}", *extras])
     rows = read_csv(output)
-    assert list(rows[0]) == ["file", "class", "score"]
+    assert list(rows[0]) == ["file", "class", "score", "probability", "known"]
     assert {row["class"] for row in rows} == {*COLOURS, "<b>teal</b>", "dark red blue"}
     assert "new photographs" not in capsys.readouterr().err
 
@@ -66,7 +69,7 @@ def test_names_alone_then_new_classes_a_page_and_a_few_examples(photos, flags, t
     zsl.dispatch([*predict, f"--run_dir={adapted}", f"--images={query}", f"--report={page}"])
     assert read_csv(output)[-1]["class"] == "<b>orange"
     assert "&lt;b&gt;orange (1)" in page.read_text()
-    assert page.read_text().count("data:image/jpeg") == 62
+    assert page.read_text().count("data:image/jpeg") == 63
 
     zsl.dispatch(["report", f"--run_dir={folder}"])
     assert "data:image/jpeg" in (folder / "report.html").read_text()
@@ -123,8 +126,14 @@ def test_a_subject_at_the_edge_is_seen_and_an_earlier_run_keeps_its_crop(
     for n, path in enumerate(thirds):
         photograph(np.eye(3)[n]).resize((16, 16)).save(path)
     Image.fromarray(np.vstack([*map(Image.open, thirds)])).save(tall := tmp_path / "tall.png")
-    *parts, whole = ImageEncoder(encoders[0]).transform([*thirds, tall])
+    *parts, whole = ImageEncoder(encoders[0], recipe=2).transform([*thirds, tall])
     np.testing.assert_allclose(whole, np.mean(parts, axis=0), atol=1e-5)
+    # One tile of a subject, and two of the same background, which share a weight.
+    Image.fromarray(np.vstack([Image.open(thirds[n]) for n in (0, 1, 1)])).save(tall)
+    subject, ground = parts[:2]
+    alike = max(subject @ ground / np.linalg.norm(subject) / np.linalg.norm(ground), 0)
+    expected = subject / (1 + 2 * alike) + 2 * ground / (2 + alike)
+    np.testing.assert_allclose(ImageEncoder(encoders[0]).transform([tall])[0], expected, atol=1e-4)
 
     # As format 2 wrote it: no word of a recipe in any file.
     given = f"--dataset={photos}", *flags
@@ -139,15 +148,14 @@ def test_a_subject_at_the_edge_is_seen_and_an_earlier_run_keeps_its_crop(
     assert again["data"]["fingerprint"] == first["data"]["fingerprint"]
 
 
-def test_added_classes_are_printed_and_those_that_tie_are_named(photos, flags, tmp_path, capsys):
+def test_added_classes_are_printed_and_those_that_tie_are_refused(photos, flags, tmp_path, capsys):
     run_here("gaussian", tmp_path / "run", f"--dataset={photos}", *flags)
     predict = ["predict", f"--run_dir={tmp_path}/run", f"--images={photos}/images/red"]
-    zsl.dispatch(
-        [*predict, f"--output={tmp_path}/o.csv", "--classes=鹦鹉,麻雀,乌鸦,DarkRedBlue,red"]
-    )
-    said = capsys.readouterr().err
-    assert "cannot tell apart: '乌鸦' and '鹦鹉' and '麻雀'\n" in said
-    assert "Added classes (4): DarkRedBlue; 乌鸦; 鹦鹉; 麻雀" in said
+    predict += [f"--output={tmp_path}/o.csv"]
+    with pytest.raises(UserError, match=r"'乌鸦' and '鹦鹉' and '麻雀' apart: .*multilingual"):
+        zsl.dispatch([*predict, "--classes=鹦鹉,麻雀,乌鸦,DarkRedBlue"])
+    zsl.dispatch([*predict, "--classes=DarkRedBlue,red"])
+    assert "Added classes (1): DarkRedBlue" in capsys.readouterr().err
 
 
 def test_a_benchmarks_features_are_replaced_by_its_photographs(xlsa, flags, tmp_path):
@@ -216,11 +224,12 @@ def test_the_real_encoders_tell_colours_by_their_names(tmp_path):
 
 
 @pytest.mark.usefixtures("real_encoders")
-def test_the_real_text_encoder_reads_what_it_can_and_names_the_rest(capsys):
+def test_the_real_text_encoder_reads_what_it_can_and_refuses_the_rest():
     odd = ["sea\N{NO-BREAK SPACE}lake", "\uff53ea\N{ZERO WIDTH SPACE}la\N{SOFT HYPHEN}ke"]
-    plain, *others, _ = TextEncoder().transform(["sea lake", *odd, "鹦鹉"])
+    plain, *others = TextEncoder().transform(["sea lake", *odd])
     np.testing.assert_array_equal(others, [plain, plain])
-    assert "cannot read '鹦鹉':" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"cannot read '鹦鹉': .*multilingual"):
+        TextEncoder().transform(["sea lake", "鹦鹉"])
 
 
 def test_the_encoders_give_data_frames_in_a_pipeline(photos, encoders):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from common.data.class_names import ClassIndex, readable, says_nothing
+from common.data.class_names import readable, says_nothing
 from common.data.class_vectors import read_attributes
 from common.data.descriptions import read_descriptions
 from common.embedding import pictures
@@ -83,11 +83,51 @@ def test_an_iphone_photograph_is_read_upright(tmp_path):
 
 
 def test_12_bits_are_not_black_except_for_the_models_that_learned_them_so(tmp_path):
+    pytest.importorskip("imagecodecs")
     deep_colour(tmp_path / "colour.png")
     SAVERS["12-bit.png"](tmp_path / "grey.png")
     for path in tmp_path.iterdir():
         assert np.abs(np.asarray(open_picture(path), float) - np.asarray(UPRIGHT)).max() < 10
         assert np.asarray(open_picture(path, recipe=1)).max() == 12
+
+
+RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+STROKE = np.eye(64, dtype=np.uint8) * 255
+
+
+def in_16_bits(values, **options):
+    def save(path):
+        codecs = pytest.importorskip("imagecodecs")
+        encode = codecs.png_encode if path.suffix == ".png" else codecs.tiff_encode
+        path.write_bytes(encode(np.dstack(values), **options))
+
+    return save
+
+
+# A picture's brightness must not depend on its brightest pixel, so 3 * RAMP stays dark.
+DEEP_OR_CLEAR = {
+    "12-bit colour.png": in_16_bits([RAMP] * 3),
+    "12-bit colour.tiff": in_16_bits([RAMP] * 3, photometric="rgb", compression="deflate"),
+    "12-bit colour and alpha.png": in_16_bits([RAMP] * 3 + [0 * RAMP + 65535]),
+    "16-bit colour.png": in_16_bits([16 * RAMP] * 3),
+    "dark colour.png": in_16_bits([3 * RAMP] * 3),
+    "dark grey.png": Image.fromarray(3 * RAMP).save,
+    "white drawing.png": Image.fromarray(np.dstack([0 * STROKE + 255] * 3 + [STROKE])).save,
+}
+
+
+@pytest.mark.parametrize("name", DEEP_OR_CLEAR)
+def test_deep_pictures_keep_their_levels_and_a_white_drawing_shows(tmp_path, name):
+    DEEP_OR_CLEAR[name](tmp_path / name)
+    expected = {"dark": 3 * RAMP // 256, "white": STROKE}.get(name.split()[0], RAMP // 16)
+    np.testing.assert_array_equal(open_picture(tmp_path / name), np.dstack([expected] * 3))
+
+
+@pytest.mark.parametrize(("name", "tags"), [("a.NEF", {254: 1}), ("a.dng", {50706: b"\1\4\0\0"})])
+def test_a_raw_file_is_refused_and_not_read_as_its_thumbnail(tmp_path, name, tags):
+    UPRIGHT.save(tmp_path / name, "TIFF", tiffinfo=tags)
+    with pytest.raises(Unreadable, match="raw file"):
+        open_picture(tmp_path / name)
 
 
 def test_a_huge_and_a_cut_file_each_have_their_reason(tmp_path, monkeypatch):
@@ -129,7 +169,6 @@ def test_a_jpeg_may_lack_its_last_bytes_but_not_its_lower_half(tmp_path):
 )
 def test_a_name_is_read_as_words(name, words):
     assert readable(name) == words
-    assert ClassIndex(["other", name], "").find(words) == 1
 
 
 def test_codes_describe_nothing_but_a_type_of_aircraft_does():
@@ -188,6 +227,8 @@ def test_descriptions_in_any_form(tmp_path, text):
         ("Laji,Kuvaus\ncrow,A large black bird\ngull,A white sea bird", "line 1 could be a header"),
         ("Crow, American,A large black bird", "'Crow' or 'Crow, American'"),
         ("Crow, American, large and black\nCrow, Fish, small and black", "'Crow' or 'Crow, Fish'"),
+        ("label,a sticker\ncap,a lid", "could be a header or the class 'label'"),
+        ("crow\0,Black", "line 1 has a NUL"),
         ("crow,Black\ngull,\n", "line 2 has no description"),
         ('crow,"Black\ngull,White', "a quote"),
     ],
@@ -196,3 +237,12 @@ def test_a_bad_description_is_named(tmp_path, text, message):
     (path := tmp_path / "descriptions.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         read_descriptions(path)
+
+
+@pytest.mark.parametrize("name", ["label", "article", "text", "name"])
+@pytest.mark.parametrize("row", [0, 1, 2])
+def test_a_class_may_have_the_name_of_a_heading(tmp_path, name, row):
+    rows = [("bottle", "A tall vessel made of glass"), ("book", "text")]
+    rows.insert(row, (name, "Some words printed on white paper"))
+    (path := tmp_path / "descriptions.csv").write_text("\n".join(map(",".join, rows)))
+    assert read_descriptions(path) == {each: [words] for each, words in rows}

@@ -66,7 +66,7 @@ def test_stock_keras_and_the_command_give_the_runs_scores(trained, tmp_path):
     flags = (f"--run_dir={folder}", f"--features={folder / 'x.npy'}", f"--output={output}")
     command("common.predict", *flags, "--among=unseen", "--top_k=5")
     rows = read_csv(output)
-    assert list(rows[0]) == ["row", "class", "score"]
+    assert list(rows[0]) == ["row", "class", "score", "probability", "known"]
     assert [int(row["row"]) for row in rows] == np.repeat(range(60), 3).tolist()
     assert [row["class"] for row in rows[::3]] == [
         name.replace("=", "'=") for name in names["unseen"]

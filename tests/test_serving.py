@@ -64,6 +64,11 @@ def test_the_command_classifies_refuses_and_finishes_its_requests(tmp_path):
             (400, "no class 'dodo'", {"files": files, "data": {"only": "dodo"}}),
             (422, "top_k", {"files": files, "data": {"top_k": 0}}),
             (413, "80 million", {"files": [upload(Image.new("1", (9000, 9000)))]}),
+            (413, "25 million", {"files": [upload(Image.new("I;16", (4000, 4000)))]}),
+            (413, "on a side", {"files": [upload(Image.new("1", (1, 20_000_000)))]}),
+            (413, "one request", {"files": [upload(Image.new("1", (4900, 4900)))] * 9}),
+            (413, "little else", {"json": {"features": [["x"] * 200_000]}}),
+            (422, "curl -F images=", {"json": {"images": ["aGVyb24="]}}),
             (413, "64 pictures", {"files": files * 33}),
             (400, "no list of names", {"files": files, "data": {"only": "x" * 200_000}}),
             (
@@ -76,14 +81,18 @@ def test_the_command_classifies_refuses_and_finishes_its_requests(tmp_path):
             response = client.post(f"{address}/predict", **request)
             assert (response.status_code, cause in response.json()["detail"]) == (status, True)
 
-        # Half of a request is sent before Ctrl-C, and the rest after it.
         sent = client.prepare_request(requests.Request("POST", address, files=files))
+        kind = {"Content-Type": sent.headers["Content-Type"]}
+        cut = client.post(f"{address}/predict", sent.body[:-100], headers=kind)
+        assert (cut.status_code, "cut short" in cut.text) == (400, True)
+
+        # Half of a request is sent before Ctrl-C, and the rest after it.
         head = "".join(f"{name}: {value}\r\n" for name, value in sent.headers.items())
         with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as slow:
             slow.sendall(
                 f"POST /predict HTTP/1.1\r\nHost: x\r\n{head}\r\n".encode() + sent.body[:99]
             )
-            wait_until(lambda: client.get(f"{address}/health").json()["requests"], process)
+            assert client.get(f"{address}/health").json() == {"status": "ok", "requests": 0}
             process.send_signal(signal.SIGINT)
             with pytest.raises(requests.ConnectionError):
                 wait_until(lambda: not client.get(f"{address}/health"), process)
@@ -169,8 +178,22 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_refuses(monkeypatch):
         assert began.wait(60)
         answers += [clients.submit(post, number) for number in (1, 2, 0, 1)]
         assert all(submitted.acquire(timeout=60) for _ in answers)
-        refused = post(0)
+        refused, health = post(0), requests.get(f"{address}/health").json()
         go_on.set()
+        assert health == {"status": "busy", "requests": 5}
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
         assert [each.result().json()["predictions"][0]["class"] for each in answers] == [*"abcab"]
         assert (post(2).status_code, batches) == (200, [1, 4, 1])
+
+
+@pytest.mark.quick
+def test_stalled_uploads_keep_nobody_out_and_are_ended(monkeypatch):
+    monkeypatch.setattr(server, "PAUSE_SECONDS", 2)
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n{"
+    with serving() as address, contextlib.ExitStack() as stack:
+        place = "127.0.0.1", int(address.rpartition(":")[2])
+        stalled = [stack.enter_context(socket.create_connection(place, 60)) for _ in range(40)]
+        for each in stalled:
+            each.sendall(head)
+        assert requests.post(f"{address}/predict", json={"features": [[1, 0, 0]]}).ok
+        assert all(each.makefile("rb").read().startswith(b"HTTP/1.1 408") for each in stalled)

@@ -51,9 +51,10 @@ def check_cell(found, seen):
     assert abs(every["overconfidence"]) < 10
 
 
-@pytest.mark.parametrize(("seen", "rows"), [(2, 1), (4, 6), (10, 20)])
-def test_cells_of_simulated_classes(seen, rows):
-    check_cell(cell(simulated(width=64, error=0.5, noise=1.2), seen, rows), seen)
+# With 4 classes of 6 rows, draws differ by 2 points, so that cell takes more of them.
+@pytest.mark.parametrize(("seen", "rows", "draws"), [(2, 1, 5), (4, 6, 20), (10, 20, 5)])
+def test_cells_of_simulated_classes(seen, rows, draws):
+    check_cell(cell(simulated(width=64, error=0.5, noise=1.2), seen, rows, draws), seen)
 
 
 @needs_shared

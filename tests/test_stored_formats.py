@@ -132,6 +132,12 @@ def test_saved_and_adapted_models_keep_their_scores_and_can_be_taught(scores, tm
     assert np.mean(pupil.predict(FEATURES[85:]) == labels[85:]) > 0.8
 
 
+def test_a_stored_gate_keeps_its_probabilities():
+    folder = STORED / "format-4-names"
+    rows, expected = (np.loadtxt(folder / f"{name}.txt") for name in ("rows", "probabilities"))
+    np.testing.assert_allclose(Classifier.load(folder).predict_proba(rows), expected, atol=1e-3)
+
+
 def test_a_stored_review_has_its_answers_and_its_model_of_merged_names(tmp_path):
     folder = shutil.copytree(STORED / "format-3-review", tmp_path / "review")
     decisions = Decisions(["a", "b", "c"], Journal(folder).events().values())

@@ -140,6 +140,8 @@ def main(arguments: list[str]) -> None:
             print(*of_examples(model), sep="\n")
     if place := optional_path(settings.unlabelled):
         model = _after_pile(place, settings.among, model, embedder)
+    # Unless an encoder has run, TensorFlow starts here, and writing needs no GPU.
+    device.start(RuntimeSettings(device="cpu"))
     _save_whole(model, output.resolve())
     print(f"Adapted model: {output.resolve()}")
 

@@ -17,7 +17,7 @@ from common.embedding.embedder import Embedder
 from common.errors import UserError, note
 from common.inference.classifier import Classifier
 from common.inference.labelled_rows import read_examples
-from common.reporting.checked import sections
+from common.reporting.checked import learned_rows, sections, to_score
 from common.settings import DEVICES, Group, RuntimeSettings, setting
 
 
@@ -57,7 +57,7 @@ def _answers(
         note(f"warning: {folder} cannot answer with {shown} ({len(lacking)}), which count as wrong")
     if model.has_method and not len(model.lessons.digests):
         note(f"warning: {folder} does not record the rows that it learned from: leave them out")
-    return truth, guesses, model.lessons.has_label_for(rows)
+    return truth, guesses, learned_rows(model, rows)
 
 
 def main(arguments: list[str]) -> None:
@@ -72,11 +72,11 @@ def main(arguments: list[str]) -> None:
         # The two models may spell a class differently.
         guesses["--against"] = np.where(guessed == its_truth, truth, "")
         taught |= its_taught
-    if taught.all():
-        raise UserError(f"all {len(taught):,} examples were taught or trained on: check others")
-    if taught.any():
-        print(f"Left out {taught.sum():,} of {len(taught):,} rows, taught or trained on.\n")
-    print(*sections(truth[~taught], {n: each[~taught] for n, each in guesses.items()}), sep="\n\n")
+    kept, caveat = to_score(taught)
+    if not kept.any():
+        raise UserError(f"all {len(kept):,} examples were taught or trained on: check others")
+    found = sections(truth[kept], {title: each[kept] for title, each in guesses.items()})
+    print(*filter(None, [caveat]), *found, sep="\n\n")
 
 
 if __name__ == "__main__":

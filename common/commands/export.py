@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from common import device
 from common.command_line import listed, parse_command, require_flags, run_command
 from common.data.photographs import photographs_at
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note, require_extra
+from common.features.steps import Nearest
 from common.files import atomic, require_new
 from common.inference.classifier import Classifier
 from common.inference.familiarity import Familiarity
+from common.inference.lessons import TRAINING_ROWS
 from common.run.folder import files_of_run
 from common.settings import Group, RuntimeSettings, setting
 
@@ -38,6 +42,27 @@ def _familiarity(model: Classifier, among: str) -> Familiarity | None:
     except UserError as error:
         note(f"warning: the file has no `known`: {error}")
         return None
+
+
+def _rows_held(model: Classifier, among: str) -> str:
+    """What a person who is given the file could read from it."""
+    lessons, scoring, trained = model.lessons, model.provenance.scoring, 0
+    steps = model.zero_shot["all"].step.steps
+    if among == "all" and scoring.seen_features == "real":
+        nearest = [each.owners for each in steps if isinstance(each, Nearest)]
+        trained = sum(
+            int((~model.unseen[each]).sum()) for each in nearest if scoring.classifier == "nn"
+        )
+    # The mean of a class of one row is that row.
+    if not trained and len(lessons.training.labels) < TRAINING_ROWS / 2:
+        trained = int((np.bincount(lessons.training.labels) == 1).sum())
+    counts = {
+        "training rows": trained,
+        "examples": len(lessons.examples.labels),
+        "unlabelled rows": sum(map(len, lessons.piles.values())),
+    }
+    held = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    return f"It holds {f'the features of {held}' if held else 'none of your rows'}."
 
 
 def main(arguments: list[str]) -> None:
@@ -68,6 +93,7 @@ def main(arguments: list[str]) -> None:
             embedder = Embedder(start=start)
             verdict = checked(draft, model, among, settings.quantize, photographs, embedder)
     print(f"Wrote {output}, {output.stat().st_size / 1e6:,.1f} MB. {verdict}")
+    print(_rows_held(model, among))
 
 
 if __name__ == "__main__":

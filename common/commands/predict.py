@@ -45,7 +45,7 @@ from common.settings import (
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
-    "reject", "probabilities", "sort_into", "ask",
+    "reject", "sort_into", "ask",
 )  # fmt: skip
 USUAL_LOSS = 0.05
 NAMES_SHOWN = 200
@@ -57,7 +57,9 @@ class PredictSettings(Group):
 
     run_dir: str = setting("", "a saved model; without one, photographs go by --classes")
     features: str = setting("", "raw features, .npy, .csv or .mat, one row for each example")
-    output: str = setting("", "the CSV to write: row (from 0) or file, class, score")
+    output: str = setting(
+        "", "the CSV to write: row (from 0) or file, class, score, probability, known"
+    )
     among: str = setting("all", "the candidate classes", ("all", "unseen"))
     only: str = setting("", "choose among these classes only, such as heron,egret")
     top_k: int = setting(1, "classes to list for each row, best first", at_least=1)
@@ -73,7 +75,7 @@ class PredictSettings(Group):
         0.0, f"leave the class empty for what is of none, at the loss of this share of the others; "
         f"--reject alone is {USUAL_LOSS}", at_least=0, below=1, alone=USUAL_LOSS,
     )  # fmt: skip
-    probabilities: bool = setting(False, "add a column of calibrated probabilities")
+    probabilities: bool = setting(False, "refuse a model that has no calibrated probabilities")
     min_probability: float = setting(0.0, "leave the class empty below this", at_least=0, at_most=1)
     ask: int = setting(0, "print this many pictures or rows to label next", at_least=0)
     sort_into: str = setting("", "copy the photographs into a folder for each class, within this")
@@ -166,6 +168,20 @@ def _explanations(
     return {"runner_up": np.where(rival == own, "", names[rival]), "because": np.array(reasons)}
 
 
+def _asked_for(settings: PredictSettings) -> list[str]:
+    has_probability = bool(settings.probabilities or settings.min_probability)
+    return ["probability"] * has_probability + ["known"] * bool(settings.reject)
+
+
+def _familiarity(model: Classifier, settings: PredictSettings) -> Familiarity | None:
+    try:
+        return model.familiarity(settings.among)
+    except UserError:
+        if settings.reject:
+            raise
+        return None
+
+
 def _columns(
     model: Classifier,
     blocks: Iterable[Features],
@@ -190,23 +206,28 @@ def _columns(
             found = {"class": names[best.columns[:, :shown]], "score": best.scores[:, :shown]}
             # For features the first three columns never change.
             columns |= ids | found if settings.images else found | ids
+            more, is_rejected = {}, np.zeros(len(numbers), bool)
             if best.probabilities is not None:
-                columns["probability"] = best.probabilities[:, :shown]
-                columns["class"][columns["probability"] < settings.min_probability] = ""
+                more["probability"] = best.probabilities[:, :shown]
             if familiarity:
                 known = familiarity(block.values[own]).astype(np.float32)
-                columns["known"] = np.repeat(known, shown)
-                columns["class"][known < settings.reject] = ""
-                rejected += int((known < settings.reject).sum())
+                more["known"], is_rejected = np.repeat(known, shown), known < settings.reject
+            columns["class"][is_rejected], rejected = "", rejected + int(is_rejected.sum())
+            # The columns that a flag asks for come first.
+            columns |= {heading: more[heading] for heading in _asked_for(settings)}
             if settings.explain:
                 columns |= _explanations(model, settings.among, block.values[own], best, shown)
+            columns |= more
+            if settings.min_probability:
+                is_unsure = (more["probability"] < settings.min_probability) & ~is_rejected[:, None]
+                columns["class"][is_unsure], columns["unsure"] = "", np.where(is_unsure, "yes", "")
             yield {heading: column.ravel() for heading, column in columns.items()}
     kind = "photographs" if settings.images else "rows"
     note(
         f"Classified {done:,} {kind} among {len(names):,} classes"
         + f" into {settings.output}" * bool(settings.output)
     )
-    if familiarity:
+    if familiarity and settings.reject:
         note(f"Rejected {rejected:,} as of no listed class, {familiarity.basis}")
 
 
@@ -216,14 +237,13 @@ def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
         yield from zip(*columns.values(), strict=True)
 
 
-def _file_photographs(
-    lines: list[Sequence], settings: PredictSettings, has_probabilities: bool
-) -> None:
+def _file_photographs(header: Sequence, lines: list[Sequence], settings: PredictSettings) -> None:
     """`lines` are the output's first for each photograph."""
     if page := optional_path(settings.report):
         from common.reporting.pages import photograph_page
 
-        found = [(Path(e[0]), e[1], e[2], e[3] if has_probabilities else None) for e in lines]
+        shares = (dict(zip(header, each, strict=True)).get("probability") for each in lines)
+        found = [(Path(e[0]), e[1], e[2], share) for e, share in zip(lines, shares, strict=True)]
         page.parent.mkdir(parents=True, exist_ok=True)
         write_text(page, photograph_page(found))
     if folder := optional_path(settings.sort_into):
@@ -254,9 +274,10 @@ def main(arguments: list[str]) -> None:
         start()
     model = (_open if settings.run_dir else _of_names)(settings, embedder)
     model = model.among(listed(settings.only)) if settings.only else model
-    familiarity = model.familiarity(settings.among) if settings.reject else None
-    wanted, origin = settings.probabilities or settings.min_probability, model.provenance
-    temperature = model.temperature(settings.among) if wanted else None
+    temperature, origin = model.head(settings.among).temperature, model.provenance
+    if "probability" in _asked_for(settings):
+        temperature = model.temperature(settings.among)
+    familiarity = _familiarity(model, settings)
     blocks: Iterable[Features]
     if settings.images:
         blocks = [rows_to_classify.embedded(photographs, origin, embedder)]
@@ -268,8 +289,9 @@ def main(arguments: list[str]) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
         write_csv(output, lines)
     if settings.report or settings.sort_into:
-        firsts = list(lines)[1 :: min(settings.top_k, len(model.head(settings.among).classes))]
-        _file_photographs(firsts, settings, has_probabilities=bool(temperature))
+        header, *rest = lines
+        step = min(settings.top_k, len(model.head(settings.among).classes))
+        _file_photographs(header, rest[::step], settings)
     if settings.ask:
         _ask(model, next(iter(blocks)) if settings.images else None, settings)
 

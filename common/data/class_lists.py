@@ -7,12 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from common.command_line import listed
-from common.data.class_names import ClassIndex, normalise, tidy
-from common.data.delimited import DELIMITERS, counts_up, split_line
+from common.data.class_names import ClassIndex, distinct, normalise, tidy
+from common.data.delimited import DELIMITERS, column_of, counts_up, split_line, text_rows
 from common.errors import UserError
-from common.files import read_lines
+from common.files import read_lines, read_text
 
 NAME_HEADINGS = ("class", "classes", "class_name", "label", "labels", "name", "unseen")
+CLASS_HEADINGS = (*NAME_HEADINGS, "species", "category")
+# Headings that a photograph could show.
+THINGS_TOO = ("label", "labels", "name")
+ENDINGS = (".txt", ".csv", ".tsv")
 
 
 def _filled_lines(path: Path) -> list[tuple[int, str]]:
@@ -34,7 +38,7 @@ def read_names(path: Path, expected: int | None = None) -> list[str]:
     surplus = 0 if expected is None else len(lines) - expected
     if 0 < surplus <= 3 and not set(lines[:surplus]).intersection(lines[surplus:]):
         lines = lines[surplus:]
-    elif lines and _is_heading(lines[0]):
+    elif lines and _is_heading(lines[0]) and len(lines) != expected and lines[0] not in lines[1:]:
         lines = lines[1:]
     numbered = [re.fullmatch(r"(\d+)\s*[,;\s]\s*(.+)", line) for line in lines]
     if all(numbered) and counts_up([match[1] for match in numbered if match]):
@@ -49,11 +53,53 @@ def read_names(path: Path, expected: int | None = None) -> list[str]:
 def given_names(text: str) -> list[str]:
     """The value of --classes: names with commas between them, or a file with one on each line."""
     path = Path(text).expanduser()
-    if path.suffix.lower() in (".txt", ".csv") or (os.path.isfile(path) and "," not in text):
-        if not (names := read_names(path)):
-            raise UserError(f"{path} names no class")
-        return names
-    return [*map(tidy, listed(text))]
+    if not (path.suffix.lower() in ENDINGS or (os.path.isfile(path) and "," not in text)):
+        return [*map(tidy, listed(text))]
+    lines = [line for _, line in _filled_lines(path)]
+    if path.suffix.lower() in ENDINGS[1:]:
+        names = _column_of_names(path, lines) or read_names(path)
+    elif lines and normalise(lines[0]) in THINGS_TOO:
+        raise UserError(
+            f"{path}: the first line could be a heading or the class {lines[0]!r}; "
+            "delete it, or move it down"
+        )
+    else:
+        names = read_names(path)
+    if not names:
+        raise UserError(f"{path} names no class")
+    return names
+
+
+def _column_of_names(path: Path, lines: list[str]) -> list[str] | None:
+    """That headed `class`, or else the first. None for a table of one column."""
+    bare = [re.sub(r'"[^"]*"', "_", line).strip(DELIMITERS + " ") for line in lines]
+    delimiter = next((d for d in DELIMITERS if 2 * sum(d in e for e in bare) > len(bare)), ",")
+    rows = [row.cells for row in text_rows(path, read_text(path), delimiter, skipinitialspace=True)]
+    for top, cells in enumerate(rows[:10]):
+        if len(cells) > 1 and (column := column_of(cells, CLASS_HEADINGS)) is not None:
+            # Further down, it may be a class of that name.
+            if all(len(above) < 2 for above in rows[:top]):
+                return distinct(_cells_of(path, rows[top + 1 :], column))
+            break
+    if not (split := [line for line in bare if delimiter in line]):
+        return None
+    if delimiter == "," and all(", " in line for line in split):
+        if len(split) < len(lines):
+            return None
+        raise UserError(
+            f"{path}: {lines[0]!r} could be one name or two columns; put quotes around each name, "
+            "or start with a header such as class,group"
+        )
+    margin = min(next(n for n, cell in enumerate(cells) if cell.strip()) for cells in rows)
+    return distinct(
+        _cells_of(path, rows, margin + counts_up([cells[margin].strip() for cells in rows]))
+    )
+
+
+def _cells_of(path: Path, rows: list[list[str]], column: int) -> list[str]:
+    if blank := [cells for cells in rows if not "".join(cells[column : column + 1]).strip()]:
+        raise UserError(f"{path}: the row {','.join(blank[0])!r} has no class")
+    return [cells[column] for cells in rows]
 
 
 def read_class_list(

@@ -9,9 +9,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from common.data.delimited import is_number
-from common.errors import UserError, note
+from common.errors import UserError
 
+NO_CLASS = "none of these"
 _NUMBERING = re.compile(r"^\d+[._]\s*(?=[^\W\d])")
+# As in AWA's killer+whale, and not in C++.
+_JOINING_PLUS = re.compile(r"(?<=\w)\+(?=\w)")
 # An A380 and a B-52 are things, so a code has more digits, or a word that only counts.
 _CODE = re.compile(
     r"[a-z]{0,3}[ -]?\d{5,}|(?=.*\d)[0-9a-f-]{12,}"
@@ -21,6 +24,8 @@ _CODE = re.compile(
 
 def tidy(name: str) -> str:
     """A name as it is shown: single spaces, and one encoding of each accent."""
+    if "\0" in name:
+        raise UserError(f"{name[:60]!r} has a NUL character")
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
@@ -42,8 +47,14 @@ def readable(name: str, part_capitals: bool = True) -> str:
 
     `001.Black_footed_Albatross` loses its number, and `SeaLake` is two words.
     """
-    words = re.sub(r"[_+]", " ", _NUMBERING.sub("", name))
-    if part_capitals and not re.search(r"\w\s+\w", name):
+    words = _JOINING_PLUS.sub("_", _NUMBERING.sub("", name))
+    return _spaced(words) if part_capitals else normalise(words.replace("_", " "))
+
+
+def _spaced(name: str) -> str:
+    """In lower case, with a space wherever `_` or a capital begins a word."""
+    words = name.replace("_", " ")
+    if not re.search(r"\w\s+\w", name):
         words = " ".join(map(_parted_at_capitals, words.split()))
     return normalise(words)
 
@@ -54,13 +65,6 @@ def _parted_at_capitals(word: str) -> str:
     starts = [found.start() for found in re.finditer("(?<=[Aa]a)A|(?<=AA)Aaa", cases)]
     starts = [start for start in starts if not word[:start].endswith(("Mc", "Mac"))]
     return " ".join(word[a:b] for a, b in itertools.pairwise([0, *starts, len(word)]))
-
-
-def _as_number(name: str) -> float | None:
-    try:
-        return None if "_" in name else float(name)
-    except ValueError:
-        return None
 
 
 def says_nothing(name: str) -> bool:
@@ -76,20 +80,50 @@ def twins(names: Sequence[str], vectors: np.ndarray) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def warn_of_twins(groups: Sequence[Sequence[str]], are_words: bool) -> None:
-    if listed := "; ".join(" and ".join(map(repr, group)) for group in groups):
-        kind = (
-            "whose words the encoder cannot tell apart"
-            if are_words
-            else "with identical attributes"
+def listed_twins(groups: Sequence[Sequence[str]]) -> str:
+    return "; ".join(" and ".join(map(repr, group)) for group in groups)
+
+
+def require_told_apart(groups: Sequence[Sequence[str]], encoder: str) -> None:
+    """Of each group of twins, only the first could ever be predicted.
+
+    `encoder` is one to advise if the classes are given by words, and otherwise empty.
+    """
+    if groups and encoder:
+        raise UserError(
+            f"the encoder cannot tell the words of {listed_twins(groups)} apart: describe them in "
+            f"other words or, if they are not English, use an encoder such as {encoder}"
         )
-        note(f"warning: classes {kind}: {listed}")
+    if groups:
+        raise UserError(
+            f"{listed_twins(groups)} are alike in every attribute that the seen classes vary in: "
+            "merge them, or train with an attribute that tells them apart"
+        )
+
+
+def require_one_class_each(labels: Iterable[str], classes: Iterable[str]) -> None:
+    """Tools for several labels on one example write them as `cardinal|bunting`."""
+    index = ClassIndex(distinct(classes), "the labels")
+    for label in labels:
+        parts = re.split("[|;,]", label)
+        if len(parts) > 1 and not is_number(label) and None not in map(index.find, parts):
+            raise UserError(
+                f"the label {label!r} lists {len(parts)} classes, but an example has one: "
+                "choose one of them, or give the mixture a name of its own"
+            )
+
+
+def spelling(name: str) -> str:
+    """The same for the spellings of one name. pandas may write 7 as 7.0, and NumPy as 7.00e+00."""
+    if re.fullmatch(r"-?\d\.\d+e[+-]\d\d", name):
+        name = repr(float(name))
+    return re.sub(r"^(-?\d+)\.0$", r"\1", _spaced(name))
 
 
 class ClassIndex:
     """Finds a class by its name.
 
-    `7.0` finds `7` too, and `blue_jay` finds `Blue jay`, if no other class reads the same.
+    `7.0` finds `7` too, and `blue_jay` finds `Blue jay`, if no other class is spelt so.
     """
 
     def __init__(self, names: Sequence[str], source: str) -> None:
@@ -97,29 +131,10 @@ class ClassIndex:
         for position, name in enumerate(names):
             if (first := self._by_name.setdefault(normalise(name), position)) != position:
                 raise UserError(f"{source} has one class twice: {names[first]!r} and {name!r}")
-        as_words = list(map(readable, names))
-        alike = Counter(as_words)
-        self._by_words = {
-            each: position for position, each in enumerate(as_words) if alike[each] == 1
-        }
-        self._numbered = [bool(_NUMBERING.match(name)) for name in names]
-        numbers = [_as_number(name) for name in names]
-        counts = Counter(numbers)
-        self._by_number = {
-            number: position
-            for position, number in enumerate(numbers)
-            if number is not None and counts[number] == 1
-        }
+        alike = Counter(spellings := [*map(spelling, names)])
+        self._by_spelling = {each: n for n, each in enumerate(spellings) if alike[each] == 1}
 
     def find(self, name: str) -> int | None:
-        key = normalise(name)
-        if key in self._by_name:
+        if (key := normalise(name)) in self._by_name:
             return self._by_name[key]
-        number = _as_number(key)
-        if number is not None:
-            return self._by_number.get(number)
-        position = self._by_words.get(readable(name), self._by_words.get(readable(key)))
-        # `1.bird` and `2.bird` are two classes.
-        if position is not None and self._numbered[position] and key[0].isdigit():
-            return None
-        return position
+        return self._by_spelling.get(spelling(name), self._by_spelling.get(spelling(key)))

@@ -8,10 +8,11 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from common.data.class_names import twins, warn_of_twins
+from common.data.class_names import listed_twins, require_told_apart, twins
 from common.data.rows import BLOCK_ROWS as BLOCK_ROWS
 from common.data.rows import HELD_BYTES, Rows, blocks, column_means, view
-from common.errors import NoZeroShotProblem, UserError
+from common.errors import NoZeroShotProblem, UserError, note
+from common.settings import MULTILINGUAL
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class TrainingSet(Examples):
     semantics: np.ndarray
     # The seen classes that a benchmark sets aside for validation.
     official_validation: np.ndarray | None = field(default=None, kw_only=True)
+    # For a user's photographs: the number of the first of each row's near-copies.
+    originals: np.ndarray | None = field(default=None, kw_only=True)
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -185,6 +188,33 @@ def no_unseen_class(source: str) -> NoZeroShotProblem:
     )
 
 
+def _require_distinct(
+    train: TrainingSet, names: Sequence[str], attributes: Sequence[str], origin: Source
+) -> None:
+    """A method cannot learn what an attribute means if all the seen classes agree in it."""
+    semantics, unseen = train.semantics, {names[each] for each in train.unseen}
+    are_words, is_learned = (
+        origin.text_columns == semantics.shape[1],
+        np.ptp(semantics[train.seen], axis=0) > 0,
+    )
+    for group in twins(names, semantics[:, is_learned]):
+        rivals = [name for name in group if name in unseen]
+        # A seen class is told from its twin by its rows, and a published split stays as it is.
+        is_fatal = len(rivals) > (not are_words) and origin.layout not in ("xlsa17", "gazsl")
+        group = rivals if len(rivals) > 1 else group
+        columns = np.flatnonzero(np.ptp(semantics[[*map(names.index, group)]], axis=0))
+        shown = ", ".join(
+            repr(attributes[n]) if n < len(attributes) else f"column {n + 1}" for n in columns[:10]
+        )
+        fault = f"differ only in {shown}, in which no seen class varies"
+        fault = f"{listed_twins([group])} {fault if shown else 'have the same vector'}"
+        if is_fatal and not shown:
+            require_told_apart([group], MULTILINGUAL * are_words)
+        if is_fatal:
+            raise UserError(f"{fault}: merge them, or give examples of a class that differs there")
+        note(f"warning: {fault}")
+
+
 def checked_dataset(
     source: str,
     parts: tuple[Examples, Examples, Examples],
@@ -193,6 +223,7 @@ def checked_dataset(
     attribute_names: Sequence[str] = (),
     origin: Source | None = None,
     official_validation: np.ndarray | None = None,
+    originals: np.ndarray | None = None,
 ) -> Dataset:
     """A dataset from (train, seen test, unseen test), if they make a zero-shot problem."""
     examples, test_seen, test_unseen = parts
@@ -202,6 +233,7 @@ def checked_dataset(
         semantics,
         ids=examples.ids,
         official_validation=official_validation,
+        originals=originals,
     )
     if len(both := np.intersect1d(train.seen, test_unseen.labels)):
         raise UserError(f"{source}: class {class_names[both[0]]!r} is both seen and unseen")
@@ -215,18 +247,13 @@ def checked_dataset(
         )
     if not len(train.unseen):
         raise no_unseen_class(source)
-    groups = twins(class_names, semantics)
-    are_words = bool(origin and origin.text_columns == semantics.shape[1])
-    warn_of_twins(groups, are_words)
-    if groups and len(groups[0]) == len(class_names):
-        raise UserError(
-            f"{source}: every class has the same {'vector' if are_words else 'attributes'}"
-        )
+    origin = origin or Source()
+    _require_distinct(train, class_names, attribute_names, origin)
     return Dataset(
         train,
         test_seen,
         test_unseen,
         tuple(class_names),
         tuple(attribute_names),
-        origin or Source(),
+        origin,
     )

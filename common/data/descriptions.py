@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from common.data.class_lists import NAME_HEADINGS
+from common.data.class_lists import CLASS_HEADINGS
 from common.data.class_names import ClassIndex, distinct, normalise, tidy
 from common.data.delimited import (
     DELIMITERS,
@@ -20,12 +20,14 @@ from common.data.delimited import (
 from common.errors import UserError
 from common.files import read_text
 
-TEXT_HEADINGS = (
-    "description", "descriptions", "text", "article", "sentence", "caption", "definition",
-    "about", "desc", "summary", "prompt", "beschreibung", "descripción", "descripcion",
+DESCRIPTION = (
+    "description", "descriptions", "desc", "beschreibung", "descripción", "descripcion",
     "descrizione", "descrição", "beschrijving", "omschrijving", "opis", "описание", "描述", "説明",
 )  # fmt: skip
-CLASS_HEADINGS = (*NAME_HEADINGS, "species", "category")
+TEXT_HEADINGS = (
+    *DESCRIPTION, "text", "article", "sentence", "caption", "definition", "about", "summary",
+    "prompt",
+)  # fmt: skip
 NOT_TEXTS = ("source", "url", "link", "id", "author", "licence", "license")
 # A cell of so few words may be a heading, or part of a name.
 FEW_WORDS = 2
@@ -42,7 +44,8 @@ def _delimiter(text: str) -> str:
     lines = [line for line in text.splitlines() if line.strip(DELIMITERS + " ")]
     for line in lines[:10]:
         for delimiter in DELIMITERS:
-            if delimiter in line and column_of(line.split(delimiter), TEXT_HEADINGS) is not None:
+            cells = line.split(delimiter)
+            if _is_plain_header(cells) or column_of(cells[1:], DESCRIPTION) is not None:
                 return delimiter
     if sum("\t" in line for line in lines) > len(lines) / 2:
         return "\t"
@@ -52,10 +55,39 @@ def _delimiter(text: str) -> str:
     return max(",;", key=firsts.count)
 
 
-def _is_header(cells: list[str]) -> bool:
-    is_headed = column_of(cells, TEXT_HEADINGS), column_of(cells[:1], CLASS_HEADINGS)
-    by_part = column_of(cells, CLASS_HEADINGS) is not None and _text_columns(cells)
-    return len(cells) > 1 and (is_headed != (None, None) or bool(by_part))
+def _is_plain_header(cells: list[str]) -> bool:
+    """Whether it heads a column of classes and one of texts."""
+    texts = (cells[column].casefold().split() for column in _text_columns(cells))
+    has_text = any(len(words) == 1 or set(words) & set(DESCRIPTION) for words in texts)
+    return has_text and column_of(cells, CLASS_HEADINGS) is not None
+
+
+def _header_row(path: Path, rows: list[Row], known: Collection[str]) -> int | None:
+    """A title may stand above it. A class may be named `label` or `article`, as a column is."""
+    index = ClassIndex(distinct(known), str(path))
+    for top, (line, cells) in enumerate(rows[:10]):
+        is_repeated = any(normalise(row.cells[0]) == normalise(cells[0]) for row in rows[top + 1 :])
+        if len(cells) < 2:
+            continue
+        if index.find(cells[0]) is not None or is_repeated:
+            return None
+        is_first = all(len(row.cells) < 2 for row in rows[:top])
+        if _is_plain_header(cells) or column_of(cells[1:], DESCRIPTION) is not None:
+            return top
+        if not is_first:
+            continue
+        # Headings in any language are short, where descriptions are not.
+        own, *others = (len(" ".join(row.cells[1:]).split()) for row in rows[top:])
+        is_short = own < len(cells) and bool(others) and statistics.median(others) > FEW_WORDS
+        has_heading = column_of(cells, (*CLASS_HEADINGS, *TEXT_HEADINGS)) is not None
+        if (has_heading and is_short) or (own < len(cells) and normalise(cells[0]) == "class"):
+            return top
+        if (is_short and own == 1) or (has_heading and own <= 2 * FEW_WORDS):
+            raise UserError(
+                f"{path}, line {line} could be a header or the class {tidy(cells[0])!r}: "
+                "start the file with the header class,description"
+            )
+    return None
 
 
 def _text_columns(header: list[str]) -> list[int]:
@@ -81,19 +113,6 @@ def _headed_columns(path: Path, header: list[str]) -> _Columns:
             "head one column `description`"
         )
     return _Columns(name, texts[0], len(header))
-
-
-def _require_no_header(path: Path, rows: list[Row], known: Collection[str]) -> None:
-    """Headings in any language are short, where descriptions are not."""
-    first, *others = (len(" ".join(row.cells[1:]).split()) for row in rows)
-    is_known = ClassIndex(distinct(known), str(path)).find(name := rows[0].cells[0]) is not None
-    is_repeated = any(normalise(row.cells[0]) == normalise(name) for row in rows[1:])
-    is_short = first == 1 and others and statistics.median(others) > FEW_WORDS
-    if is_short and not (is_known or is_repeated):
-        raise UserError(
-            f"{path}, line {rows[0].line} could be a header or the class {tidy(name)!r}: "
-            "start the file with the header class,description"
-        )
 
 
 def _require_whole_names(path: Path, rows: list[Row], columns: _Columns) -> None:
@@ -124,12 +143,10 @@ def read_descriptions(path: Path, known: Collection[str] = ()) -> dict[str, list
         rows = [Row(row.line, row.cells[1:]) for row in rows]
 
     columns = _Columns()
-    if (top := next((n for n, r in enumerate(rows[:10]) if _is_header(r.cells)), None)) is not None:
+    if (top := _header_row(path, rows, known)) is not None:
         columns, rows = _headed_columns(path, rows[top].cells), rows[top + 1 :]
     elif len(rows) > 2 and counts_up([r.cells[0].strip() * (len(r.cells) > 2) for r in rows]):
         columns = _Columns(1, 2, 3)
-    elif rows:
-        _require_no_header(path, rows, known)
     is_last = columns.text == columns.width - 1
     if is_last and delimiter == ",":
         _require_whole_names(path, rows, columns)

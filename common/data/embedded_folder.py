@@ -23,6 +23,10 @@ def _record(folder: Path) -> dict:
     return read_json(folder / RECORD) if (folder / RECORD).is_file() else {}
 
 
+def was_embedded(folder: Path) -> bool:
+    return bool(_record(folder))
+
+
 def wrote_labels(folder: Path) -> bool:
     """Whether labels.txt is as zsl embed left it."""
     if not (record := _record(folder)) or not (folder / FILES).is_file():

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.data.class_names import tidy
+from common.data.class_names import NO_CLASS, tidy
 from common.data.delimited import DELIMITERS, Row, column_of, heading_key, split_line, text_rows
-from common.errors import UserError
+from common.errors import UserError, note_once
 from common.files import as_written, read_text
 
 KEY_HEADINGS = {
@@ -53,20 +53,29 @@ def _table(path: Path, key: str) -> tuple[list[str], list[Row], list[int | None]
 
 
 def read_answers(path: Path, key: str) -> list[Answer]:
-    """`key` is "file" or "row". Columns but those of `Answer` are ignored."""
+    """`key` is "file" or "row". A review's guesses are left out."""
     header, rows, columns = _table(path, key)
     headings = [*map(heading_key, header)]
     own = dict(zip((key, "class"), (headings[each or 0] for each in columns), strict=True))
     if repeated := [each for each in own.values() if headings.count(each) > 1]:
         raise UserError(f"{path} has two columns headed `{repeated[0]}`")
-    answers, previous = [], dict[str, str]()
+    answers, previous, guesses = [], dict[str, str](), 0
     for number, cells in rows:
         place = f"{path}, line {number}"
         if len(cells) > len(headings):
             raise UserError(f"{place} has more cells than the header: quote a name with a comma")
         row = {h: as_written(cell).strip() for h, cell in zip(headings, cells, strict=False)}
+        if row.get("by", "").casefold() == "model":
+            guesses += 1
+            continue
+        # --min_probability leaves a class blank too, and marks those rows as unsure.
+        if not row.get(own["class"]) and {"known", "by"} & {*headings} and not row.get("unsure"):
+            row[own["class"]] = NO_CLASS
         if blank := [name for name, heading in own.items() if not row.get(heading)]:
-            raise UserError(f"{place} has a blank {blank[0]}: fill it in, or delete the line")
+            advice = f", write {NO_CLASS!r}" * (blank[0] == "class")
+            raise UserError(
+                f"{place} has a blank {blank[0]}: fill it in{advice} or delete the line"
+            )
         # The last line for an example counts, and here that would be its worst class.
         scores = {previous.get("score"), row.get("score")} - {None, ""}
         if previous.get(own[key]) == row[own[key]] and len(scores) == 2:
@@ -74,5 +83,11 @@ def read_answers(path: Path, key: str) -> list[Answer]:
         answers.append(Answer(row[own[key]], tidy(row[own["class"]]), place, row.get("split", "")))
         previous = row
     if not answers:
-        raise UserError(f"{path} has a header and no examples")
+        found = "only the model's own guesses" if guesses else "a header and no examples"
+        raise UserError(f"{path} has {found}")
+    if guesses:
+        note_once(
+            f"Only the {len(answers):,} lines of {path} that have by=person count, "
+            f"and not the model's {guesses:,} guesses"
+        )
     return answers

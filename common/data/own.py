@@ -9,8 +9,17 @@ import numpy as np
 
 from common.data import embedded_folder
 from common.data.class_lists import read_class_list, read_names
-from common.data.class_names import ClassIndex, distinct, normalise, readable, says_nothing, tidy
+from common.data.class_names import (
+    ClassIndex,
+    distinct,
+    normalise,
+    readable,
+    require_one_class_each,
+    says_nothing,
+    tidy,
+)
 from common.data.class_vectors import Attributes, first_row_number, read_attributes
+from common.data.copies import directions, originals, without_copies
 from common.data.dataset import (
     Dataset,
     Examples,
@@ -64,6 +73,10 @@ def _part_masks(
     return [~is_unseen & ~is_test, is_test, is_unseen]
 
 
+def _originals(train: Examples) -> np.ndarray:
+    return originals(directions(train.features), train.labels)
+
+
 def own_dataset(
     source: str,
     examples: Examples,
@@ -82,6 +95,7 @@ def own_dataset(
         attributes.class_names,
         attributes.attribute_names,
         origin,
+        originals=_originals(train) if origin and origin.image_encoder else None,
     )
 
 
@@ -209,6 +223,7 @@ def read_own_folder(
     wanted = list(
         dict.fromkeys([*listed.names, *(read_names(unseen_file) if unseen_file.exists() else ())])
     )
+    require_one_class_each(wanted, wanted)
     vectors, words = _vector_file(folder), folder / "descriptions.csv"
     table = read_attributes(vectors, wanted) if vectors else None
     described = read_descriptions(words, wanted) if words.exists() else None
@@ -266,6 +281,8 @@ def read_own_folder(
         (train, test_seen, test_unseen), origin = embedded_parts(
             listed.place, listed.photographs, labels, rows, encoders, origin
         )
+    if are_photographs := not listed.features or embedded_folder.was_embedded(folder):
+        test_seen, test_unseen = (without_copies(each, train) for each in (test_seen, test_unseen))
     return checked_dataset(
         str(folder),
         (train, test_seen, test_unseen),
@@ -273,4 +290,5 @@ def read_own_folder(
         table.class_names,
         table.attribute_names,
         origin,
+        originals=_originals(train) if are_photographs else None,
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from common.data.dataset import EncoderRecord, Examples, Source
-from common.errors import UserError, note, note_once
+from common.errors import UserError, note_once
 
 # Beside photographs, and plainly not one. Any other file is either read or named.
 NOT_PHOTOGRAPHS = {
@@ -90,24 +90,6 @@ def photographs_at(places: Iterable[Path]) -> list[Path]:
     return [path for paths in found.values() for path in paths]
 
 
-def warn_of_repeats(files: np.ndarray, digests: Sequence[str], in_training: np.ndarray) -> None:
-    trained = {
-        digest: file
-        for file, digest, is_in in zip(files, digests, in_training, strict=True)
-        if is_in
-    }
-    pairs = [
-        f"{trained[digest]} and {file}"
-        for file, digest, is_in in zip(files, digests, in_training, strict=True)
-        if not is_in and digest in trained
-    ]
-    if pairs:
-        more = f", and {len(pairs) - 3} more" if len(pairs) > 3 else ""
-        note(
-            f"warning: the same photograph is in training and in test: {'; '.join(pairs[:3])}{more}"
-        )
-
-
 def require_encoders(encoders: Encoders | None) -> Encoders:
     if encoders is None:
         raise UserError("photographs and descriptions need encoders: use common.run.load")
@@ -124,10 +106,9 @@ def embedded_parts(
 ) -> tuple[list[Examples], Source]:
     """The photographs of each of `rows`, the first being the training rows. No other is opened."""
     numbers = np.concatenate(rows)
-    vectors, kept, digests, encoder = require_encoders(encoders).images([paths[n] for n in numbers])
+    vectors, kept, _, encoder = require_encoders(encoders).images([paths[n] for n in numbers])
     parts = np.repeat(np.arange(len(rows)), list(map(len, rows)))[kept]
     files = np.array([paths[n].relative_to(folder).as_posix() for n in numbers[kept]])
-    warn_of_repeats(files, digests, parts == 0)
     everything = Examples(vectors, labels[numbers[kept]], ids=files)
     origin = dataclasses.replace(origin, image_folder=str(folder), image_encoder=encoder)
     return [everything.take(parts == part) for part in range(len(rows))], origin

@@ -7,12 +7,11 @@ import shutil
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
-from common.data.class_names import normalise
+from common.data.class_names import NO_CLASS, normalise
 from common.data.photographs import PLACED
 from common.errors import UserError
 from common.files import atomic, read_json, write_json
 
-NO_CLASS = "none of these"
 NAME_BYTES = 150
 RESERVED_ON_WINDOWS = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)"
 

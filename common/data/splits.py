@@ -57,6 +57,12 @@ def held_out_classes(train: TrainingSet, protocol: ProtocolSettings, fold: int) 
     return np.sort(train.seen[order[group * size :][:size]])
 
 
+def _with_copies(held_out: np.ndarray, train: TrainingSet) -> np.ndarray:
+    """Near-copies go where the first of them does. Every class keeps some rows."""
+    together = held_out[train.originals]
+    return together & np.isin(train.labels, train.labels[~together])
+
+
 def validation_fold(train: TrainingSet, protocol: ProtocolSettings, fold: int) -> Dataset:
     """A smaller problem in which some seen classes play the unseen role."""
     unseen = np.isin(train.labels, held_out_classes(train, protocol, fold))
@@ -66,6 +72,8 @@ def validation_fold(train: TrainingSet, protocol: ProtocolSettings, fold: int) -
     if not seen.any():
         # Classes of two rows round to none held out, and nothing would calibrate the run.
         seen = ~unseen & held_out_rows(everything.labels, 0.5, seed.child("rows", fold))
+    if train.originals is not None:
+        seen = _with_copies(seen, train)
     kept = everything.take(~unseen & ~seen)
     return Dataset(
         TrainingSet(kept.features, kept.labels, train.semantics[train.seen]),

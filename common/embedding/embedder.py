@@ -27,12 +27,11 @@ from common.embedding.tokenizer_file import TokenizerFile
 from common.errors import UserError, note
 from common.files import file_digest
 from common.progress import progress_bar
-from common.settings import IMAGE_ENCODER, RECIPE, TEXT_ENCODER, RuntimeSettings
+from common.settings import IMAGE_ENCODER, MULTILINGUAL, RECIPE, TEXT_ENCODER, RuntimeSettings
 
 A = TypeVar("A")
 B = TypeVar("B")
 AHEAD, TEXT_BATCH = 32, 16
-MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Loading an encoder changes settings of the whole process, and running one takes every core.
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -57,7 +56,8 @@ class Embedder:
 
     image_encoder: str | EncoderRecord | None = IMAGE_ENCODER
     text_encoder: str | EncoderRecord = TEXT_ENCODER
-    skip_unreadable: bool = False
+    # None for a caller that has no such flag.
+    skip_unreadable: bool | None = None
     # Gives the device, and is called only if an encoder has to run.
     start: Callable[[], str] = field(default=partial(device.choose, RuntimeSettings()))
     names_encoder: str | EncoderRecord | None = None
@@ -136,8 +136,7 @@ class Embedder:
             for fault in faults.items():
                 self.on_unreadable(*fault)
         elif faults and (not self.skip_unreadable or faults.keys() == set(paths)):
-            may_skip = not self.skip_unreadable and isinstance(paths[0], Path)
-            advice = ". --skip_unreadable goes on without them" * may_skip
+            advice = ". --skip_unreadable goes on without them" * (self.skip_unreadable is False)
             raise UserError(f"{len(faults):,} of the files cannot be read: {listed}{advice}")
         elif faults:
             note(f"warning: {len(faults):,} unreadable files are left out: {listed}")
@@ -165,7 +164,7 @@ class Embedder:
         digests = {
             text: hashlib.sha256(text.encode()).hexdigest() for group in texts for text in group
         }
-        _warn_of_unread(located, digests)
+        _require_readable(located, digests)
         with _ONE_AT_A_TIME, cache.opened("text", located) as known:
             if new := [text for text, digest in digests.items() if known.get(digest) is None]:
                 with device.working_on(self.start(), tf32=False):
@@ -191,11 +190,11 @@ def _plain(text: str) -> str:
     return " ".join(letters.replace("\N{SOFT HYPHEN}", "").replace("\ufeff", "").split())
 
 
-def _warn_of_unread(located: hub.Located, texts: Iterable[str]) -> None:
+def _require_readable(located: hub.Located, texts: Iterable[str]) -> None:
     tokenizer = TokenizerFile.of(located)
     if tokenizer and (unread := [repr(text[:40]) for text in texts if tokenizer.cannot_read(text)]):
-        note(
-            f"warning: {located.record['name']} cannot read {', '.join(unread)}: "
+        raise UserError(
+            f"{located.record['name']} cannot read {', '.join(unread)}: "
             f"use English, or an encoder of many languages such as {MULTILINGUAL}"
         )
 

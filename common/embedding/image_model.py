@@ -44,7 +44,7 @@ class Preprocessing:
     most_tiles: int = 1
 
     def pixels(self, given: Picture) -> np.ndarray:
-        """A stack of tiles, whose vectors are to be averaged."""
+        """A stack of tiles, whose vectors are to be `pooled`."""
         # At several times the final size, a JPEG's reduced decoding leaves no trace.
         picture, (height, width) = open_picture(given, 3 * max(self.size), self.recipe), self.size
         if self.recipe == 1:
@@ -57,6 +57,13 @@ class Preprocessing:
         whole = np.asarray(picture.resize((across * width, down * height), self.resample))
         tiles = whole.reshape(down, height, across, width, 3).swapaxes(1, 2)
         return tiles.reshape(-1, height, width, 3)
+
+    def pooled(self, vectors: np.ndarray) -> np.ndarray:
+        """Tiles that are alike share one weight, so a subject is not diluted by its background."""
+        if self.recipe < 3 or len(vectors) == 1:
+            return vectors.mean(axis=0)
+        directions = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30)
+        return (1 / (directions @ directions.T).clip(0).sum(axis=1).clip(1)) @ vectors
 
     def _middle(self, picture: Image.Image) -> np.ndarray:
         height, width = self.size
@@ -182,7 +189,7 @@ class ImageModel:
         tiles = np.concatenate(pictures)
         found = np.concatenate([self._of_batch(tiles[each]) for each in blocks(len(tiles), BATCH)])
         ends = np.cumsum([*map(len, pictures)])
-        return np.array([each.mean(axis=0) for each in np.split(found, ends[:-1])])
+        return np.array([*map(self.preprocessing.pooled, np.split(found, ends[:-1]))])
 
     def _of_batch(self, tiles: np.ndarray) -> np.ndarray:
         """XLA compiles for each size, so it gets whole batches or single tiles."""

@@ -4,24 +4,31 @@ import contextlib
 import importlib.util
 import io
 import threading
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
 
 from common.data.given_pictures import InMemory, Picture
 from common.settings import RECIPE
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_SIDE = 80_000_000, 65_535
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
 # A key of `Image.info`, for a picture that was read though its file ends early.
 CUT_SHORT = "cut short"
 # The share of its rows that such a picture may lack.
 MOST_MISSING = 0.1
 JPEG_END = b"\xff\xd9"
-ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG, SUBFILE_TAG, DNG_TAG = 0x0112, 0x00FE, 0xC612
+RAW_ENDINGS = (".nef", ".nrw", ".dng", ".cr2", ".cr3", ".arw", ".orf", ".pef", ".raf", ".rw2")
+RAW = "a camera's raw file, which must be exported as a JPEG or a TIFF"
+# Cameras put 12 bits into files of 16 without saying so. A viewer shows those as almost black.
+WHITE_OF_12_BITS = 4095
+# A drawing that is this light, on average and in every channel, would vanish on white.
+LIGHT = 200
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -39,8 +46,8 @@ class Unreadable(Exception):
 
 
 class TooLarge(Unreadable):
-    def __init__(self) -> None:
-        super().__init__(f"over the limit of {MAX_PIXELS // 10**6} million pixels")
+    def __init__(self, limit: str = f"{MAX_PIXELS // 10**6} million pixels") -> None:
+        super().__init__(f"over the limit of {limit}")
 
 
 @cache
@@ -56,42 +63,65 @@ def _formats() -> tuple[str, ...]:
 def open_picture(
     given: Picture, least_side: int | None = None, recipe: int = RECIPE
 ) -> Image.Image:
-    """Upright, in RGB, on white. A large JPEG is decoded smaller, but never under `least_side`."""
+    """Upright and in RGB. A large JPEG is decoded smaller, but never under `least_side`."""
     content = given.content if isinstance(given, InMemory) else given
-    try:
+    with _with_reasons(str(given)):
         if isinstance(content, Path | bytes):
             with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
                 return _decoded(file, least_side, recipe)
         picture = Image.fromarray(content) if isinstance(content, np.ndarray) else content
-        _require_size(picture)
+        _require_whole(picture)
         # An image that was only opened is read now, which two threads must not do at once.
         with _LOADING:
             picture.load()
-        return _in_rgb(_upright(picture), recipe)
+        return _upright(_in_rgb(picture, recipe), _turn_of(picture))
+
+
+def pixels_to_decode(name: str, content: bytes, least_side: int) -> int:
+    """What opening a file would cost, from its header. A pixel beyond plain RGB counts twice."""
+    with _with_reasons(name), Image.open(io.BytesIO(content), formats=_formats()) as picture:
+        _require_whole(picture)
+        # A progressive JPEG is held whole, however small it is decoded.
+        if not picture.info.get("progressive"):
+            picture.draft(None, (least_side, least_side))
+        is_deep = _is_deep_colour(picture) or picture.mode.startswith(("I", "F"))
+        return picture.width * picture.height * (1 + (is_deep or picture.has_transparency_data))
+
+
+@contextlib.contextmanager
+def _with_reasons(name: str) -> Iterator[None]:
+    try:
+        yield
     except Unreadable:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLarge from None
     except UnidentifiedImageError:
-        if str(given).lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
+        if name.lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
             raise Unreadable('HEIC needs pip install ".[encoders]"') from None
-        raise Unreadable("not a known kind of image") from None
+        is_raw = name.lower().endswith(RAW_ENDINGS)
+        raise Unreadable(RAW if is_raw else "not a known kind of image") from None
     # Pillow's decoders report damage by many unrelated types.
     except Exception as error:
         raise Unreadable(getattr(error, "strerror", None) or "damaged or cut short") from error
+
+
+def _is_deep_colour(picture: Image.Image) -> bool:
+    """Of 16 bits in each colour, Pillow keeps the upper 8."""
+    is_deep = ";16" in str(getattr(picture, "tile", "")) and picture.format in ("PNG", "TIFF")
+    return is_deep and picture.mode.startswith("RGB")
 
 
 def _decoded(
     file: BinaryIO, least_side: int | None, recipe: int, again: bool = False
 ) -> Image.Image:
     with Image.open(file, formats=_formats()) as picture:
-        _require_size(picture)
+        _require_whole(picture)
         if least_side:
             picture.draft(None, (least_side, least_side))
-        # Of 16 bits in each colour, Pillow keeps the upper 8.
-        halved = picture.mode.startswith("RGB") and ";16B" in str(picture.tile).replace(
-            "16L", "16B"
-        )
+        is_deep = _is_deep_colour(picture)
+        # Pillow turns a TIFF itself, as it loads it.
+        stored_turn = _turn_of(picture) if picture.format == "TIFF" else None
         try:
             picture.load()
         except OSError:
@@ -103,11 +133,32 @@ def _decoded(
             return whole
         if again and _missing_share(picture) > MOST_MISSING:
             raise Unreadable("cut short")
-        shown = _in_rgb(_upright(picture), recipe)
-    return _stretched(257 * np.asarray(shown, np.float32)) if halved and recipe > 1 else shown
+        turn = _turn_of(picture)
+        shown: Image.Image = picture
+        if is_deep and recipe > 2 and np.max(picture.getextrema()[:3]) <= WHITE_OF_12_BITS >> 8:
+            shown, turn = _of_12_bits(file, picture), turn or stored_turn
+        rgb = _upright(_in_rgb(shown, recipe), turn)
+    return _stretched(257 * np.asarray(rgb, np.float32)) if is_deep and recipe == 2 else rgb
 
 
-def _require_size(picture: Image.Image) -> None:
+def _of_12_bits(file: BinaryIO, opened: Image.Image) -> Image.Image:
+    import imagecodecs
+
+    file.seek(0)
+    decode = imagecodecs.png_decode if opened.format == "PNG" else imagecodecs.tiff_decode
+    values = decode(file.read())
+    values[..., :3] >>= 4
+    values[..., 3:] >>= 8
+    return Image.fromarray(values.astype(np.uint8))
+
+
+def _require_whole(picture: Image.Image) -> None:
+    """A raw file is a TIFF whose first picture is a thumbnail, and Pillow would read only that."""
+    tags = getattr(picture, "tag_v2", {})
+    if DNG_TAG in tags or tags.get(SUBFILE_TAG, 0) & 1:
+        raise Unreadable(RAW)
+    if max(picture.size) > MAX_SIDE:
+        raise TooLarge(f"{MAX_SIDE:,} pixels on a side")
     if picture.width * picture.height > MAX_PIXELS:
         raise TooLarge
     if not picture.width * picture.height:
@@ -121,11 +172,14 @@ def _missing_share(picture: Image.Image) -> float:
     return float(np.logical_and.accumulate(is_filler).mean())
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def _turn_of(picture: Image.Image) -> Image.Transpose | None:
     """Pillow's own function writes every EXIF tag back, and fails on any that is mistyped."""
-    turn = None
     with contextlib.suppress(Exception):
-        turn = TURNS.get(int(picture.getexif().get(ORIENTATION_TAG, 1)))
+        return TURNS.get(int(picture.getexif().get(ORIENTATION_TAG, 1)))
+    return None
+
+
+def _upright(picture: Image.Image, turn: Image.Transpose | None) -> Image.Image:
     return picture if turn is None else picture.transpose(turn)
 
 
@@ -134,29 +188,40 @@ def _in_bytes(values: np.ndarray, white: float) -> Image.Image:
 
 
 def _stretched(values: np.ndarray) -> Image.Image:
-    """No file says how many of its bits the camera filled, so it is the fewest that hold them."""
+    """By the fewest bits that hold the values."""
     values = values - min(values.min(), 0)
     whites = (2.0**bits - 1 for bits in range(8, 34, 2))
     return _in_bytes(values, next((w for w in whites if values.max() <= w), values.max()))
 
 
+def _in_grey(picture: Image.Image, recipe: int) -> Image.Image:
+    """Of more than 8 bits, which Pillow's own conversion would clip to white."""
+    values, is_float = np.asarray(picture), picture.mode == "F"
+    if recipe > 2 and picture.mode.startswith("I;16"):
+        shift = 4 if values.max() <= WHITE_OF_12_BITS else 8
+        return Image.fromarray((values >> shift).astype(np.uint8))
+    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    top = float(values.max())
+    if recipe == 1:
+        return _in_bytes(values, 65535 if top > 255 or not is_float else 255 if top > 1 else 1)
+    # Fractions of white may overshoot it.
+    return _in_bytes(values, max(top, 1)) if is_float and top < 16 else _stretched(values)
+
+
+def _is_light(picture: Image.Image) -> bool:
+    *colours, alpha = picture.split()
+    opacity = ImageStat.Stat(alpha).mean[0] / 255
+    visible = (ImageStat.Stat(ImageChops.multiply(each, alpha)).mean[0] for each in colours)
+    return min(visible) > LIGHT * opacity
+
+
 def _in_rgb(picture: Image.Image, recipe: int) -> Image.Image:
-    # Pillow's own conversion would clip these to white.
     if picture.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(picture, np.float32), posinf=0, neginf=0)
-        is_float, top = picture.mode == "F", float(values.max())
-        if recipe == 1:
-            picture = _in_bytes(
-                values, 65535 if top > 255 or not is_float else 255 if top > 1 else 1
-            )
-        else:
-            # Fractions of white may overshoot it.
-            is_fraction = is_float and top < 16
-            picture = _in_bytes(values, max(top, 1)) if is_fraction else _stretched(values)
+        picture = _in_grey(picture, recipe)
     if picture.has_transparency_data:
-        picture = Image.alpha_composite(
-            Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
-        )
+        picture = picture.convert("RGBA")
+        ground = "black" if recipe > 2 and _is_light(picture) else "white"
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture)
     return picture.convert("RGB")
 
 

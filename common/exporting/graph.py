@@ -13,7 +13,7 @@ from common.errors import UserError
 OPSET, IR_VERSION = 20, 9
 # The converter's newest. What it writes means the same under OPSET.
 CONVERTER_OPSET = 18
-Shape = Sequence[int | str | None]
+Shape = Sequence[int | str | None] | None
 
 
 class Graph:
@@ -45,6 +45,14 @@ class Graph:
         self._nodes += [helper.make_node("Identity", [value], [part.input[0].name]), *part.node]
         self._constants += part.initializer
         return {each.name.removeprefix(prefix): each.name for each in part.output}
+
+    def row_by_row(self, model: onnx.ModelProto, value: str) -> str:
+        """As `through`, for a model of one output, which is given a batch of one at a time."""
+        body, name = Graph("row", np.float32, None), f"rows{len(self._nodes)}/"
+        (found,) = body.through(model, body("Unsqueeze", body.source, [0])).values()
+        step = body.model({"found": (body("Squeeze", found, [0]), None)})
+        step = onnx.compose.add_prefix(step, name, inplace=True)
+        return self("Scan", value, body=step.graph, num_scan_inputs=1)
 
     def model(self, outputs: Mapping[str, tuple[str, Shape]]) -> onnx.ModelProto:
         """`outputs` has the value and the shape for each name."""

@@ -28,10 +28,20 @@ def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
             located.record["name"],
         )
     tiles = normalised_tiles(graph, graph.source, steps)
-    vectors = graph.through(quantized(encoder) if quantize else encoder, tiles)["vectors"]
+    if quantize:
+        # The scale of a product's 8 bits would otherwise depend on the other pictures in a batch.
+        vectors = graph.row_by_row(quantized(encoder), tiles)
+    else:
+        vectors = graph.through(encoder, tiles)["vectors"]
     batch, width = graph("Shape", graph.source, end=1), graph("Shape", vectors, start=1)
     by_picture = graph("Reshape", vectors, graph("Concat", batch, [-1], width, axis=0))
-    return graph("ReduceMean", by_picture, [1], keepdims=0)
+    if steps.recipe < 3:
+        return graph("ReduceMean", by_picture, [1], keepdims=0)
+    # As in `Preprocessing.pooled`.
+    directions = graph("LpNormalization", by_picture)
+    cosines = graph("MatMul", directions, graph("Transpose", directions, perm=(0, 2, 1)))
+    alike = graph("Max", graph("ReduceSum", graph("Relu", cosines), [2]), 1.0)
+    return graph("ReduceSum", graph("Div", by_picture, alike), [1], keepdims=0)
 
 
 def _head(model: Classifier, among: str, familiarity: Familiarity | None) -> onnx.ModelProto:

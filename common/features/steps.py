@@ -50,6 +50,13 @@ def squared_lengths(rows: Any) -> Any:
     return ops.sum(ops.square(rows), axis=1, keepdims=True)
 
 
+def log_sum_exp(rows: Any) -> Any:
+    """Of each row, as a column."""
+    ops = operations(rows)
+    top = ops.max(rows, axis=1, keepdims=True)
+    return top + ops.log(ops.sum(ops.exp(rows - top), axis=1, keepdims=True))
+
+
 @dataclass(frozen=True)
 class Affine:
     """rows @ weights + offset."""

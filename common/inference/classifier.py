@@ -11,9 +11,9 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from common.data import arrays
+from common.data import arrays, copies
 from common.data.arrays import Label
-from common.data.class_names import ClassIndex, normalise
+from common.data.class_names import ClassIndex, normalise, require_one_class_each
 from common.data.dataset import Examples
 from common.data.given_pictures import Picture, as_pictures
 from common.data.rows import Rows, score_blocks_of
@@ -25,7 +25,7 @@ from common.features.steps import Chain
 from common.inference import no_method, piles, ranking, storage, teaching
 from common.inference.familiarity import Familiarity
 from common.inference.heads import GROUPS, Head
-from common.inference.lessons import PILE_ROWS, Lessons, at_most
+from common.inference.lessons import PILE_ROWS, Lessons, at_most, digests_of
 from common.inference.likeness import onto_sphere
 from common.inference.manifest import require_replaceable
 from common.inference.names import Names
@@ -94,9 +94,12 @@ class Classifier:
         """A classifier of labelled rows alone. For photographs, the labels serve as names too."""
         distinct = arrays.as_labels(y)[0]
         labels = {arrays.name_of(label): label for label in distinct}
+        require_one_class_each(labels, labels)
         if pictures := as_pictures(X):
             described = dict.fromkeys(labels, ())
-            fields = no_method.named(described, NAMES_ENCODER, PROMPT, IMAGE_ENCODER, Embedder())
+            fields = no_method.named(
+                described, NAMES_ENCODER, PROMPT, IMAGE_ENCODER, Embedder(), labels
+            )
         else:
             given = arrays.as_features(X, least_rows=1)
             fields = no_method.blank([*labels], given.values.shape[1], feature_names=given.headings)
@@ -318,6 +321,29 @@ class Classifier:
 
     # Teaching
 
+    def _directions(self, features: np.ndarray) -> np.ndarray:
+        return copies.directions(features, self.named.width if self.named else 0)
+
+    def originals(self, examples: Examples) -> np.ndarray:
+        """For each row, the number of the first of its near-copies. Only pictures have any."""
+        if not self.provenance.image_encoders:
+            return np.arange(len(examples.labels))
+        return copies.originals(self._directions(examples.features), examples.labels)
+
+    def has_learned(self, features: np.ndarray, or_copies: bool = True) -> np.ndarray:
+        """Which rows it was trained on or taught. `or_copies` adds the pictures' near-copies."""
+        lessons = (model := self._for(features)).lessons
+        found = np.isin(digests_of(features), lessons.digests)
+        if lessons.sketches:
+            found |= lessons.sketches.near(np.asarray(features), or_copies)
+        if self.provenance.image_encoders:
+            points, known = map(model._directions, (features, lessons.examples.features))
+            reach = (
+                copies.reach_of(known, lessons.examples.labels) if or_copies else copies.ROUNDING
+            )
+            found |= copies.nearest_distances(points, known) < reach
+        return found
+
     def before_photographs(self, embedder: Embedder | None = None) -> Self:
         """The same, with the encoders that a lesson of photographs needs."""
         return cast(Self, no_method.with_second_encoder(self, embedder or Embedder()))
@@ -338,11 +364,18 @@ class Classifier:
         distinct, inverse = arrays.as_labels(y, len(features))
         index, names = ClassIndex(self.names, "the model"), [*map(arrays.name_of, distinct)]
         new = {normalise(n): n for n in reversed(names) if index.find(n) is None}
+        require_one_class_each(new.values(), [*self.names, *names])
         grown = self.extended(
             [new[key] for key in sorted(new)], labels=dict(zip(names, distinct, strict=True))
         )
         examples = Examples(features, arrays.positions(distinct, grown.names, "y")[inverse])
-        return grown.having(grown.lessons.with_examples(examples, self.transform))
+        lessons = grown.lessons
+        if self.provenance.image_encoders:
+            # A picture that was embedded again may differ in its last digits.
+            earlier, given = map(self._directions, (lessons.examples.features, features))
+            is_replaced = copies.nearest_distances(earlier, given) < copies.ROUNDING
+            lessons = dataclasses.replace(lessons, examples=lessons.examples.take(~is_replaced))
+        return grown.having(lessons.with_examples(examples))
 
     def with_unlabelled(self, X: Any, among: str = "all") -> Self:
         """A classifier that has learned from a pile of rows, where it safely can.

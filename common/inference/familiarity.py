@@ -81,12 +81,13 @@ def _by_examples(
     """`waiting` is the share of the classes that have no examples."""
     if len(known.labels) < 3:
         raise UserError(
-            "to tell what is of no class, this model needs at least 3 labelled rows: give "
-            "zsl adapt some --examples, or --dataset if the model is of format 1 or 2"
+            "to tell what is of no class, this model needs at least 3 labelled rows: teach it "
+            "some examples, or its training data if it is of format 1 or 2"
         )
     points = (sphere := model.sphere_of(known.features))(known.features)
     cosines = points @ points.T
-    np.fill_diagonal(cosines, -1)
+    groups = model.originals(known)
+    cosines[groups[:, None] == groups] = -1
     # A class without examples is no nearer to them than a row is to other classes' rows.
     to_others = np.where(known.labels[:, None] == known.labels, -1, cosines).max(axis=1)
     of_names = best_name(known.features)[:, 0] if best_name else 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from common.data.arrays import Label
 from common.data.class_lists import read_names
-from common.data.class_names import ClassIndex
+from common.data.class_names import ClassIndex, require_one_class_each
 from common.data.class_vectors import first_row_number
 from common.data.dataset import require_finite
 from common.data.delimited import is_number
@@ -115,6 +115,7 @@ def _own_labels(names: list[str], model: Classifier) -> list[Label]:
     """A new class's label takes the type that all the others have, where it can."""
     index, labels = ClassIndex(model.names, "the model"), dict[str, Label]()
     kinds = {type(model.labels.get(name, name)) for name in model.names}
+    require_one_class_each({name for name in set(names) if index.find(name) is None}, model.names)
     for name in set(names):
         if (position := index.find(name)) is not None:
             labels[name] = model.labels.get(model.names[position], model.names[position])

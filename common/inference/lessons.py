@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from common.data.copies import Sketches
 from common.data.dataset import Examples
-from common.data.rows import blocks, score_blocks_of
+from common.data.rows import blocks
 from common.data.splits import sampled
-from common.features.steps import Chain
 from common.inference.belief import Belief
 from common.randomness import Seed
 
@@ -40,26 +40,31 @@ def digests_of(features: np.ndarray) -> np.ndarray:
     return np.array([hashlib.sha256(row.tobytes()).digest()[:8] for row in rows], "S8")
 
 
-def _are_among(features: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which rows are also in `others`, but for the rounding of a CSV file or of an encoder."""
-    found = np.zeros(len(features), bool)
-    if not len(others):
-        return found
-    centred = others - (centre := others.mean(axis=0))
-    half_lengths = np.square(centred).sum(axis=1) / 2
-    for block in score_blocks_of(len(features), len(others)):
-        rows = features[block]
-        nearest = others[((rows - centre) @ centred.T - half_lengths).argmax(axis=1)]
-        slack = 1e-4 * np.median(np.abs(nearest), axis=1, keepdims=True)
-        found[block] = np.isclose(rows, nearest, rtol=1e-5, atol=slack).all(axis=1)
-    return found
+def stand_ins_for(train: Examples) -> Examples:
+    """Made-up rows with the classes' means, and with the pooled covariance of a sample of `train`.
+
+    They follow from those statistics alone, so that a model gives no training row away. Under a
+    Gaussian model they are as like a new row as the real ones are.
+    """
+    kept = sampled(train, TRAINING_ROWS, Seed(0)).through(np.asarray)
+    labels = np.unique(kept.labels, return_inverse=True)[1]
+
+    def centred(rows: np.ndarray) -> np.ndarray:
+        return rows - Examples(rows, labels).class_means()[labels]
+
+    residuals = centred(kept.features).astype(np.float64)
+    rank = min(len(labels) - labels.max() - 1, residuals.shape[1])
+    # The covariance's axes, each as long as the rows' spread along it.
+    axes = np.linalg.eigh(residuals @ residuals.T)[1][:, ::-1][:, :rank].T @ residuals
+    turn = np.linalg.qr(centred(Seed(0).numpy().standard_normal((len(labels), rank))))[0]
+    return Examples((train.class_means()[labels] + turn @ axes).astype(np.float32), kept.labels)
 
 
 @dataclass(frozen=True)
 class Lessons:
     """Rows are raw features, and labels are positions among the classifier's names."""
 
-    # A sample of the rows that the method was trained on.
+    # Stand-ins for the rows that the method was trained on.
     training: Examples
     examples: Examples
     # Of labelled rows that were learned from, and may not have been kept.
@@ -73,14 +78,16 @@ class Lessons:
     # How much the belief counts beside kernel ridge, and whether a pile may change it.
     belief_share: float = 1.0
     belief_takes_piles: bool = True
+    # Of the training rows, if they were photographs.
+    sketches: Sketches | None = None
 
     @classmethod
-    def of_training(cls, train: Examples) -> "Lessons":
-        kept = sampled(train, TRAINING_ROWS, Seed(0))
+    def of_training(cls, train: Examples, are_photographs: bool = False) -> "Lessons":
         return cls(
-            Examples(np.array(kept.features, np.float32), kept.labels),
+            stand_ins_for(train),
             no_examples(train.features.shape[1]),
             digests_of(train.features),
+            sketches=Sketches.of(train) if are_photographs else None,
         )
 
     @property
@@ -101,31 +108,19 @@ class Lessons:
         pile = pile[np.sort(np.unique(digests_of(pile), return_index=True)[1])]
         return dataclasses.replace(self, piles=self.piles | {group: at_most(pile, PILE_ROWS)})
 
-    def has_label_for(self, features: np.ndarray) -> np.ndarray:
-        kept = self.labelled.features[:, : features.shape[1]]
-        return np.isin(digests_of(features), self.digests) | _are_among(features, kept)
-
-    def with_examples(self, new: Examples, transform: Chain) -> "Lessons":
-        """A row that is given again keeps its latest label."""
-        digests = digests_of(new.features)
-        new = new.take(np.sort(len(digests) - 1 - np.unique(digests[::-1], return_index=True)[1]))
-        recent = np.asarray(new.features[-EXAMPLE_ROWS:])
-        training, earlier = (
-            part.take(~_are_among(part.features, recent)) for part in (self.training, self.examples)
+    def with_examples(self, new: Examples) -> "Lessons":
+        """A row that is given again keeps its latest label, and every class keeps an example."""
+        digests = np.concatenate([digests_of(self.examples.features), digests_of(new.features)])
+        labels = np.concatenate([self.examples.labels, new.labels])
+        rows = np.sort(len(digests) - 1 - np.unique(digests[::-1], return_index=True)[1])
+        if len(rows) > EXAMPLE_ROWS:
+            rows = rows[_evenly(labels[rows], max(EXAMPLE_ROWS, len(np.unique(labels[rows]))))]
+        earlier = len(self.examples.labels)
+        examples = joined(
+            self.examples.take(rows[rows < earlier]), new.take(rows[rows >= earlier] - earlier)
         )
-        examples, belief = joined(earlier, new), self.belief
-        if len(examples.labels) > EXAMPLE_ROWS:
-            kept = _evenly(examples.labels, EXAMPLE_ROWS)
-            if belief:
-                rest = examples.take(~kept).through(Chain(transform, belief.projection).view)
-                belief = belief.with_examples(rest)
-            examples = examples.take(kept).through(np.asarray)
         return dataclasses.replace(
-            self,
-            training=training,
-            examples=examples,
-            digests=np.union1d(self.digests, digests),
-            belief=belief,
+            self, examples=examples, digests=np.union1d(self.digests, digests)
         )
 
 

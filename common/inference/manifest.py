@@ -16,7 +16,7 @@ from common.settings import ScoringSettings
 ARRAYS, PREDICTOR, GENERATOR = "classifier.npz", "model.keras", "generator.keras"
 CLASSES, ESTIMATOR, OLD_BELIEF = "classes.json", "estimator.json", "adaptation.npz"
 MODEL_FILES = (ARRAYS, PREDICTOR, GENERATOR, OLD_BELIEF, CLASSES)
-WAITING = ".waiting-"
+WAITING, SAVING = ".waiting-", ".saving.lock"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Manifest:
     files: dict[str, Path] = field(default_factory=dict)
     # What formats 1 and 2 kept here, and format 3 keeps with the arrays.
     legacy: dict[str, Any] = field(default_factory=dict)
+    format: int = FORMAT_VERSION
 
     def write(self, folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> None:
         """Save the files that `writers` make. A kill leaves the earlier model, or this one.
@@ -55,18 +56,18 @@ class Manifest:
         write_json(folder / CLASSES, whole, compact=True)
         for name, digest in digests.items():
             _waiting(folder, name, digest).replace(folder / name)
-        stale = {*MODEL_FILES, ESTIMATOR} - {*digests, CLASSES}
-        for pattern in (*stale, f"{WAITING}*"):
-            for path in folder.glob(pattern):
-                path.unlink()
+        for name in (*MODEL_FILES, ESTIMATOR):
+            # What a killed save left, and what only the earlier model had.
+            left = [folder / (WAITING + name), *folder.glob(f"{WAITING}{'[0-9a-f]' * 16}-{name}")]
+            for path in left + [folder / name] * (name not in (*digests, CLASSES)):
+                path.unlink(missing_ok=True)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         """Checks that the folder's files are the ones that were saved with it."""
         if not (path := folder / CLASSES).exists():
-            raise UserError(
-                f"{folder} holds no saved model: give the command that trained it --export"
-            )
+            advice = ": give the command that trained it --export" * (folder / "run.json").exists()
+            raise UserError(f"{folder} holds no saved model{advice}")
         stored = read_versioned(path, "seed", "scoring", "attribute_names", "semantics")
         try:
             about = dict(stored.get("about", {}))
@@ -91,7 +92,7 @@ class Manifest:
         }
         labels = stored.get("labels", {})
         labels |= {name: labels[name].encode() for name in stored.get("bytes_labels", ())}
-        return cls(provenance, semantics, labels, files, legacy)
+        return cls(provenance, semantics, labels, files, legacy, stored["format_version"])
 
 
 def _waiting(folder: Path, name: str, digest: str) -> Path:

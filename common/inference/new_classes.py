@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from common import device
-from common.data.class_names import ClassIndex, normalise, readable, twins, warn_of_twins
+from common.data.class_names import ClassIndex, normalise, readable, require_told_apart, twins
 from common.data.class_vectors import Attributes
 from common.data.own import with_text
 from common.embedding.embedder import Embedder
@@ -18,6 +18,7 @@ from common.inference.no_method import indifferent
 from common.inference.provenance import matching_columns
 from common.inference.temperatures import spread_of, with_caution
 from common.randomness import Seed
+from common.settings import MULTILINGUAL
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
@@ -36,7 +37,7 @@ def with_new_classes(
     if classifier.named and not classifier.has_method:
         if attributes or described is None:
             raise UserError(f"{source}: this model's classes need names, and no attributes")
-        return _with_names(classifier, described, embedder)
+        return with_names(classifier, described, embedder)
     classifier.require_generator("adding classes")
     table = _class_vectors(classifier, attributes, described, embedder, source)
     known, new = dict(zip(map(normalise, classifier.names), classifier.semantics, strict=True)), {}
@@ -49,26 +50,43 @@ def with_new_classes(
         return classifier
     names = sorted(new, key=normalise)
     vectors = np.array([new[name] for name in names], np.float32)
-    groups = twins([*classifier.names, *names], np.concatenate([classifier.semantics, vectors]))
-    warn_of_twins([each for each in groups if each[-1] in new], are_words=attributes is None)
+    # The generator has learned nothing of an attribute in which the seen classes all agree.
+    is_learned = np.ptp(classifier.semantics[~classifier.unseen], axis=0) > 0
+    rivals = [*np.array(classifier.names, object)[classifier.unseen], *names]
+    groups = twins(
+        rivals, np.concatenate([classifier.semantics[classifier.unseen], vectors])[:, is_learned]
+    )
+    require_told_apart(
+        [each for each in groups if each[-1] in new], MULTILINGUAL * (attributes is None)
+    )
     if classifier.named:
-        more = _names_of(classifier, dict.fromkeys(names, ()), embedder)
+        more = _names_of(classifier, dict.fromkeys(names, ()), embedder, have_more=True)
         classifier = dataclasses.replace(classifier, named=classifier.named + more)
     with device.working_on(embedder.start()):
         return _grown(classifier, names, vectors)
 
 
 def _names_of(
-    model: "Classifier", described: Mapping[str, Sequence[str]], embedder: Embedder
+    model: "Classifier",
+    described: Mapping[str, Sequence[str]],
+    embedder: Embedder,
+    have_more: bool = False,
 ) -> Names:
     assert model.provenance.names_encoder
-    return Names.of(described, model.provenance.names_encoder, model.provenance.prompt, embedder)[0]
+    encoder, labelled = model.provenance.names_encoder, described if have_more else ()
+    return Names.of(described, encoder, model.provenance.prompt, embedder, labelled)[0]
 
 
-def _with_names(
-    old: "Classifier", described: Mapping[str, Sequence[str]], embedder: Embedder
+def with_names(
+    old: "Classifier",
+    described: Mapping[str, Sequence[str]],
+    embedder: Embedder,
+    have_more: bool = False,
 ) -> "Classifier":
-    """For a classifier that goes by names. Those that it has already are passed over."""
+    """For a classifier that goes by names. Those that it has already are passed over.
+
+    A name that the encoder cannot use is refused, unless the classes `have_more` to go by.
+    """
     known = ClassIndex(old.names, "the model")
     new = {
         name: [text for text in texts if text != readable(name)]
@@ -77,8 +95,8 @@ def _with_names(
     }
     if not (new and old.named):
         return old
-    named = old.named + (more := _names_of(old, new, embedder))
-    named.warn_of_twins(new)
+    named = old.named + (more := _names_of(old, new, embedder, have_more))
+    named.require_distinct(new, new if have_more else ())
     grown = dataclasses.replace(
         old.extended(more.classes, more.vectors),
         named=named,

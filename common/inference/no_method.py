@@ -1,7 +1,7 @@
 """Classifiers that no method has trained: from the classes' names, or for examples alone."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,11 +59,12 @@ def named(
     prompt: str,
     second_encoder: str,
     embedder: Embedder,
+    labelled: Collection[str] = (),
 ) -> dict[str, Any]:
-    """The fields of a `Classifier` that goes by the names."""
+    """The fields of a `Classifier` that goes by the names. The `labelled` will get examples."""
     blank(list(described), 0)  # it refuses a bad list before anything is downloaded
-    names, record = Names.of(described, encoder, prompt, embedder)
-    names.warn_of_twins(described)
+    names, record = Names.of(described, encoder, prompt, embedder, labelled)
+    names.require_distinct(described, labelled)
     fields = blank(
         names.classes,
         names.width,

@@ -4,6 +4,7 @@ The graphs that this package wrote are recognised, and become steps. A plug-in's
 a Keras model.
 """
 
+import dataclasses
 import io
 import json
 import zipfile
@@ -167,3 +168,11 @@ def read_classifier(manifest: Manifest) -> dict[str, Any]:
         },
         "lessons": Lessons(nothing, nothing, belief=belief, temperatures=temperatures),
     }
+
+
+def without_training_rows(lessons: Lessons, manifest: Manifest) -> Lessons:
+    """Format 3 kept a sample of the real ones, which must not pass into what is saved from it."""
+    if not len(lessons.training.labels):
+        return lessons
+    kept = Lessons.of_training(lessons.training, bool(manifest.provenance.image_encoders))
+    return dataclasses.replace(lessons, training=kept.training, sketches=kept.sketches)

@@ -6,8 +6,8 @@ import numpy as np
 
 from common.evaluation.probabilities import probabilities
 from common.inference import ranking, temperatures
+from common.inference.few_shot import PENALTY, SHARPNESS
 from common.inference.likeness import likeness_to
-from common.inference.teaching import NAMED_PENALTY, NAMED_SHARPNESS
 from common.randomness import Seed
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def questions(model: "Classifier", features: np.ndarray, count: int, among: str)
     temperature = temperature_of(model, features, among)
     blocks = ranking.finite(model.scores(features, among))
     doubts = np.concatenate([doubts_of(probabilities(each, temperature)) for each in blocks])
-    rows = np.flatnonzero(~model.lessons.has_label_for(features))
+    rows = np.flatnonzero(~model.has_learned(features))
     return most_telling(model, features, rows, doubts[rows], count)
 
 
@@ -57,7 +57,7 @@ def most_telling(
     unknown = _covariance(model, np.asarray(features[rows]))
     weights, chosen = weights.astype(np.float32), list[int]()
     for _ in range(min(count, len(rows))):
-        noise = unknown.diagonal() + np.float32(NAMED_PENALTY)
+        noise = unknown.diagonal() + np.float32(PENALTY)
         gains = np.square(unknown) @ weights / noise
         gains[chosen] = -1
         chosen.append(best := int(gains.argmax()))
@@ -73,10 +73,10 @@ def _covariance(model: "Classifier", features: np.ndarray) -> np.ndarray:
 
     sphere = model.sphere_of(features)
     points, labelled = sphere(features), model.lessons.labelled.features
-    covariance = np.exp(np.float32(NAMED_SHARPNESS) * (points @ points.T - 1))
+    covariance = np.exp(np.float32(SHARPNESS) * (points @ points.T - 1))
     if len(labelled):
-        likeness = likeness_to(known := sphere(labelled), NAMED_SHARPNESS)
-        among_known = likeness(known) + NAMED_PENALTY * np.eye(len(known), dtype=np.float32)
+        likeness = likeness_to(known := sphere(labelled), SHARPNESS)
+        among_known = likeness(known) + PENALTY * np.eye(len(known), dtype=np.float32)
         explained = solve_triangular(cholesky(among_known), likeness(points).T, trans="T")
         covariance -= explained.T @ explained
     return covariance

@@ -5,19 +5,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import filelock
 import numpy as np
 
 from common import device
+from common.data.copies import Sketches
 from common.data.dataset import Examples
 from common.errors import UserError
 from common.features.archives import read_archive, write_archive
 from common.features.network import Network
 from common.inference import old_formats
 from common.inference.belief import Belief, Choices
+from common.inference.few_shot import Gate, GateWeights
 from common.inference.heads import Head
 from common.inference.lessons import Lessons
-from common.inference.manifest import ARRAYS, CLASSES, GENERATOR, PREDICTOR, Manifest
-from common.inference.names import Names
+from common.inference.manifest import ARRAYS, CLASSES, GENERATOR, PREDICTOR, SAVING, Manifest
+from common.inference.names import Names, Tempered
 
 if TYPE_CHECKING:
     from common.inference.classifier import Classifier
@@ -25,14 +28,16 @@ if TYPE_CHECKING:
 IN_ARRAYS = (
     "names", "unseen", "width", "transform", "zero_shot", "lessons", "taught", "only", "named"
 )  # fmt: skip
-RECORDS = (Head, Lessons, Examples, Belief, Choices, Names)
+RECORDS = (Head, Lessons, Examples, Belief, Choices, Names, Sketches, Gate, GateWeights, Tempered)
 
 
 def write(
     model: "Classifier", folder: Path, others: Mapping[str, Callable[[Path], object]] | None = None
 ) -> None:
     """`others` write further files, which are saved or lost together with the model's."""
-    with device.working_on():
+    folder.mkdir(parents=True, exist_ok=True)
+    # Of two saves at once, the later one wins whole.
+    with filelock.FileLock(folder / SAVING), device.working_on("CPU:0"):
         from common.inference.keras_export import as_keras_model
 
         networks = {PREDICTOR: Network(as_keras_model(model)), GENERATOR: model.generator}
@@ -45,7 +50,6 @@ def write(
             name: None if np.isnan(row).any() else row.tolist()
             for name, row in zip(model.names, model.semantics, strict=True)
         }
-        folder.mkdir(parents=True, exist_ok=True)
         Manifest(model.provenance, semantics, model.labels).write(folder, writers)
 
 
@@ -55,6 +59,8 @@ def read(folder: Path) -> dict[str, Any]:
     files = manifest.files
     if ARRAYS in files:
         fields = read_archive(files[ARRAYS], RECORDS)
+        if manifest.format == 3:
+            fields["lessons"] = old_formats.without_training_rows(fields["lessons"], manifest)
     else:
         fields = old_formats.read_classifier(manifest)
     if set(fields["names"]) != manifest.semantics.keys():

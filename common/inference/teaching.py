@@ -2,7 +2,8 @@
 
 The untaught probabilities stay as the prior, and each of these adds to them in turn:
 kernel ridge on the labelled rows, the belief, a pile's neighbours, peaks at the examples of new
-classes, and bumps at the examples that are still wrong.
+classes, and bumps at the examples that are still wrong. With names, or without a method,
+`few_shot` takes the place of kernel ridge, the belief and the peaks.
 """
 
 import dataclasses
@@ -13,11 +14,21 @@ import numpy as np
 
 from common.data.dataset import Examples
 from common.evaluation.probabilities import fit_temperature, probabilities
-from common.features.steps import Chain, Exp, LogSoftmax, RowMap, Select, Sum, linear, times
-from common.inference import piles, temperatures
+from common.features.steps import (
+    Chain,
+    Exp,
+    LogSoftmax,
+    Rescale,
+    RowMap,
+    Select,
+    Sum,
+    linear,
+    times,
+)
+from common.inference import few_shot, piles, temperatures
 from common.inference.belief import Belief
 from common.inference.heads import Head, corrected
-from common.inference.lessons import Lessons, at_most, no_examples
+from common.inference.lessons import at_most
 from common.inference.likeness import likeness_to
 
 if TYPE_CHECKING:
@@ -27,9 +38,6 @@ if TYPE_CHECKING:
 SHARPNESS, PENALTY = 0.8, 0.06
 # What is left of the prior of a class with one labelled row. It falls with the root of their count.
 PRIOR_LEFT = 0.3
-# The same for a classifier that has names, or no method. These were chosen on the training classes
-# of the three folders of photographs. The kernel narrows as classes gain rows.
-NAMED_SHARPNESS, NARROWEST, NAMED_PENALTY = 1.5, 3.0, 0.1
 # The strength of a class's examples while most unseen classes have none: that of the first, and
 # what each further one adds.
 FIRST_EXAMPLE, FURTHER_EXAMPLE = 0.1, 0.125
@@ -42,6 +50,8 @@ TEMPERATURE, TEMPERATURE_ROWS = 0.36, 8
 # For a run without validation.
 BELIEF_TEMPERATURE = 4
 GRAPH_ROWS = 4000
+# The least sharpness of a bump: for a method, and where few examples may be all that it knows of.
+WIDEST_BUMP, WIDEST_AMONG_FEW = 10, 100
 
 
 def _probabilities(scores: RowMap, temperature: float) -> Chain:
@@ -58,8 +68,7 @@ class _Draft:
     prior: Chain
     parts: tuple[Chain, ...] = ()
     temperature: float = 1
-    # The scores of each labelled row of its classes under kernel ridge, had it been left out.
-    left_out: np.ndarray | None = None
+    takes_features: bool = False
 
     @classmethod
     def untaught(cls, model: "Classifier", group: str, known: np.ndarray) -> Self:
@@ -70,7 +79,9 @@ class _Draft:
         columns = np.array([column_of.get(name, -1) for name in draft.names])
         placed = Chain(Select(columns.clip(0)), times(columns >= 0))
         return dataclasses.replace(
-            draft, prior=Chain(_probabilities(head.step, temperature), placed)
+            draft,
+            prior=Chain(_probabilities(head.step, temperature), placed),
+            takes_features=head.takes_features,
         )
 
     @property
@@ -91,8 +102,7 @@ class _Draft:
 
     def head(self) -> Head:
         added = Chain(self.sphere, Sum(self.parts or (Chain(Select(0 * self.classes), times(0)),)))
-        takes_features = self.model.priors[self.group].takes_features
-        return Head(self.names, self.prior, self.temperature, added, takes_features)
+        return Head(self.names, self.prior, self.temperature, added, self.takes_features)
 
     def untaught_probabilities(self, features: np.ndarray) -> np.ndarray:
         head = dataclasses.replace(self.head(), correction=None)
@@ -102,11 +112,6 @@ class _Draft:
         return self.head().scores(features, self.model.transform(features))
 
 
-def _rests_on_examples(model: "Classifier") -> bool:
-    """Whether the prior knows the classes with training rows no better than the others."""
-    return bool(model.named) or not model.has_method
-
-
 def _coverage(model: "Classifier") -> float:
     """From 0 to 1: how far the examples may change the whole classifier.
 
@@ -114,7 +119,7 @@ def _coverage(model: "Classifier") -> float:
     in full only once half of the unseen classes have some, and a single one never does.
     """
     labels = model.lessons.examples.labels
-    waiting = np.flatnonzero((model.unseen | _rests_on_examples(model)) & model.is_described)
+    waiting = np.flatnonzero(model.unseen & model.is_described)
     share = np.isin(waiting, labels).mean() if len(waiting) else 1
     return min(2 * float(share), 1) * (len(labels) > 1)
 
@@ -142,18 +147,14 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
         np.bincount(labels, minlength=width),
         draft.untaught_probabilities(labelled.features),
     )
-    sharpness, penalty, left = SHARPNESS, PENALTY, PRIOR_LEFT / np.sqrt(counts.clip(1))
-    if _rests_on_examples(model):
-        sharpness = min(NAMED_SHARPNESS * np.median(counts[counts > 0]) ** 0.25, NARROWEST)
-        penalty, left = NAMED_PENALTY, PRIOR_LEFT
-    kernel = likeness_to(points, sharpness)(points).astype(np.float64)
-    kernel[np.diag_indices_from(kernel)] += penalty * counts[labels] / counts[labels].min()
+    kernel = likeness_to(points, SHARPNESS)(points).astype(np.float64)
+    kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / counts[labels].min()
     inverse = np.linalg.inv(kernel)
 
     # A row of no strength holds the prior in place where it lies.
     by_class = _strengths(np.bincount(given, minlength=width))
     strengths = np.clip(is_example * by_class[labels], coverage, 1)[:, None]
-    left = np.where(counts > 0, left, 1)
+    left = np.where(counts > 0, PRIOR_LEFT / np.sqrt(counts.clip(1)), 1)
 
     def ridge(share: float) -> _Ridge:
         scale = times(1 - share * coverage * (1 - left))
@@ -163,8 +164,11 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
         return _Ridge(Chain(draft.prior, scale), weights, left_out)
 
     # Descriptions can be better than a few noisy examples. A belief weighs the two by itself.
-    judged, best = is_example & (counts[labels] > 1), ridge(1)
-    if coverage and not (model.lessons.belief or _rests_on_examples(model)):
+    # An example that has a near-copy is never really left out, and so cannot judge.
+    groups = model.originals(labelled)
+    judged = is_example & (counts[labels] > 1) & (np.bincount(groups)[groups] == 1)
+    best = ridge(1)
+    if coverage and not model.lessons.belief:
         rivals = [best, *map(ridge, LESSER_SHARES)]
         hits = np.array([(each.left_out.argmax(axis=1) == labels)[judged].sum() for each in rivals])
         best = rivals[hits.argmax()] if hits.max() > hits[0] + 1 else best
@@ -178,10 +182,31 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     right = (untaught.argmax(axis=1) == labels)[is_example & model.unseen[draft.classes][labels]]
     doubtful = np.mean(counts == 0) * (1 - (right.sum() / (len(right) + 1)) ** 2)
     temperature **= coverage * float(1 - doubtful) ** 2.5
-    draft = dataclasses.replace(
-        draft, prior=best.prior, temperature=temperature, left_out=best.left_out
+    draft = dataclasses.replace(draft, prior=best.prior, temperature=temperature)
+    return draft.adding(likeness_to(points, SHARPNESS), linear(best.weights))
+
+
+def _with_few_shot(draft: _Draft) -> _Draft:
+    """The names have not seen a method's training rows, so their stand-ins are examples too."""
+    model, examples = draft.model, draft.own(draft.model.lessons.labelled)
+    if not len(examples.labels):
+        return draft
+    step, classes, widths = Chain(), list[str](), [model.width]
+    if named := model.named:
+        head = model.priors[draft.group]
+        classes = [*head.classes]
+        step = head.step if model.has_method else named.logits(model.width, classes)
+        widths = [*filter(None, (model.width - named.width, named.width))]
+    column_of = {name: column for column, name in enumerate(classes)}
+    columns = np.array([column_of.get(name, -1) for name in draft.names])
+    has_name = (columns >= 0).astype(np.float32)
+    placed = Rescale(has_name, few_shot.NO_NAME * (1 - has_name))
+    logits = Chain(step, Select(columns.clip(0)), placed)
+    given = few_shot.Given(
+        examples, model.originals(examples), logits, columns >= 0, draft.sphere, widths
     )
-    return draft.adding(likeness_to(points, sharpness), linear(best.weights))
+    prior = few_shot.taught_probabilities(given)
+    return dataclasses.replace(draft, prior=prior, takes_features=True)
 
 
 def _taught_belief(model: "Classifier", belief: Belief) -> tuple[Belief, bool]:
@@ -258,7 +283,7 @@ def _with_new_classes(draft: _Draft) -> _Draft:
     return draft.adding(likeness_to(points, sharpness), linear(weights))
 
 
-def _with_examples_right(draft: _Draft) -> _Draft:
+def _with_examples_right(draft: _Draft, widest: float) -> _Draft:
     """A narrow bump on each example that is still wrong, which fades before any other class."""
     examples, labelled = map(
         draft.own, (draft.model.lessons.examples, draft.model.lessons.labelled)
@@ -271,33 +296,23 @@ def _with_examples_right(draft: _Draft) -> _Draft:
     points, labels = draft.sphere(examples.features[wrong]), examples.labels[wrong]
     cosines = points @ draft.sphere(labelled.features).T
     nearest = np.where(labels[:, None] == labelled.labels, -1, cosines).max(axis=1)
-    bumps = likeness_to(points, np.clip(4 / (1 - nearest).clip(1e-6), 10, 4000))
+    bumps = likeness_to(points, np.clip(4 / (1 - nearest).clip(1e-6), widest, 4000))
     missing = np.eye(len(draft.classes))[labels] - now[wrong]
     weights = np.linalg.solve(bumps(points) + 0.01 * np.eye(len(points)), missing)
     return draft.adding(bumps, linear(weights))
 
 
-def left_out_guesses(model: "Classifier") -> np.ndarray:
-    """The class of each example by kernel ridge on all the others, for a model of no method."""
-    draft = _Draft.untaught(model, "all", model.lessons.examples.features)
-    scores = _with_ridge(draft, _coverage(model)).left_out
-    assert scores is not None
-    return scores.argmax(axis=1)
-
-
 def taught_heads(model: "Classifier") -> dict[str, Head]:
     """By group. None without examples or a pile."""
     lessons = model.lessons
-    if model.named:
-        # The names have not seen the training rows, and the belief knows nothing of names.
-        nothing = no_examples(model.width)
-        lessons = Lessons(nothing, lessons.labelled, piles=lessons.piles)
-        model = dataclasses.replace(model, lessons=lessons)
-    if not (len(lessons.examples.labels) or lessons.piles):
+    if not (len((lessons.labelled if model.named else lessons.examples).labels) or lessons.piles):
         return {}
     samples = (at_most(pile, GRAPH_ROWS) for pile in lessons.piles.values())
     known, coverage = np.concatenate([lessons.labelled.features, *samples]), _coverage(model)
     drafts = {group: _Draft.untaught(model, group, known) for group in model.priors}
+    if model.named or not model.has_method:
+        drafts = _with_neighbours({group: _with_few_shot(d) for group, d in drafts.items()})
+        return {g: _with_examples_right(d, WIDEST_AMONG_FEW).head() for g, d in drafts.items()}
     belief, took_pile, share = None, False, 0.0
     if lessons.belief:
         belief, took_pile = _taught_belief(model, lessons.belief)
@@ -310,6 +325,6 @@ def taught_heads(model: "Classifier") -> dict[str, Head]:
     if not took_pile:
         drafts = _with_neighbours(drafts)
     return {
-        group: _with_examples_right(_with_new_classes(draft)).head()
+        group: _with_examples_right(_with_new_classes(draft), WIDEST_BUMP).head()
         for group, draft in drafts.items()
     }

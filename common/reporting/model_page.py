@@ -7,34 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from common.inference.classifier import Classifier
-from common.reporting.checked import CONFUSIONS, accuracy_text, of_examples
+from common.reporting.checked import CONFUSIONS, LeftOut, accuracy_text, guesses_of, of_examples
 from common.reporting.text import html_table, page, tag
-
-FOLDS = 5
-
-
-def _guesses(model: Classifier, features: np.ndarray) -> np.ndarray:
-    best = np.concatenate([scores.argmax(axis=1) for scores in model.scores(features, "all")])
-    return np.array(model.head("all").classes, object)[best]
-
-
-def _held_out_guesses(model: Classifier) -> np.ndarray:
-    """For each example, by the model as it would be without a fifth of them, that one included."""
-    examples = model.lessons.examples
-    folds = np.argsort(np.argsort(examples.labels, kind="stable")) % FOLDS
-    guesses = np.empty(len(folds), object)
-    for fold in np.unique(folds):
-        lessons = dataclasses.replace(model.lessons, examples=examples.take(folds != fold))
-        guesses[folds == fold] = _guesses(model.having(lessons), examples.features[folds == fold])
-    return guesses
 
 
 def _on_examples(model: Classifier) -> Iterator[str]:
-    examples = model.lessons.examples
-    truth, after = np.array(model.names, object)[examples.labels], _held_out_guesses(model)
-    before = _guesses(dataclasses.replace(model, taught={}), examples.features)
+    examples, truth, after, _ = found = LeftOut.of(model)
+    before = guesses_of(dataclasses.replace(model, taught={}), examples.features)
     yield tag("h2", "Accuracy on the examples")
-    yield from (tag("p", line) for line in (() if model.has_method else of_examples(model)))
+    yield from (tag("p", line) for line in (() if model.has_method else of_examples(model, found)))
     yield html_table(
         ["", "accuracy (95% interval)"],
         [
@@ -44,8 +25,8 @@ def _on_examples(model: Classifier) -> Iterator[str]:
     )
     yield tag(
         "p",
-        "No example is scored by a model that was taught it. If the examples were picked because "
-        "they were wrong, both figures are too low: check other rows with zsl evaluate.",
+        "No example is scored by a model that was taught it, or a near-copy. If the examples were "
+        "picked because they were wrong, both figures are too low: check others with zsl evaluate.",
     )
     if wrong := Counter(zip(truth[after != truth], after[after != truth], strict=True)):
         yield tag("h2", "Most confused")

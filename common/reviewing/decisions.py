@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from common.data.class_names import normalise
-from common.data.sorted_folders import NO_CLASS
+from common.data.class_names import NO_CLASS, normalise
 from common.reviewing.journal import Event
 
 

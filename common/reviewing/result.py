@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from common.data.sorted_folders import NO_CLASS, sort_into
+from common.data.class_names import NO_CLASS
+from common.data.sorted_folders import sort_into
 from common.files import write_csv
 from common.inference.classifier import Classifier
 from common.reviewing.session import Session

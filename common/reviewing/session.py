@@ -8,8 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from common.data.class_names import ClassIndex, normalise, tidy
-from common.data.sorted_folders import NO_CLASS
+from common.data.class_names import NO_CLASS, ClassIndex, normalise, tidy
 from common.errors import UserError, note, one_line
 from common.reviewing.decisions import Decisions
 from common.reviewing.journal import Event, Journal

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from common.data.sorted_folders import NO_CLASS
+from common.data.class_names import NO_CLASS
 from common.embedding.embedder import Embedder
 from common.inference import questions, ranking
 from common.inference.classifier import Classifier
-from common.inference.new_classes import with_new_classes
+from common.inference.new_classes import with_names
 from common.inference.regrouping import regrouped
 from common.reviewing.pile import Pile
 
@@ -46,7 +46,7 @@ class Sorter:
         if becomes != self._becomes:
             if self._model.named and not self._model.has_method:
                 new = {name: () for name in becomes if name != NO_CLASS}
-                self._model = with_new_classes(self._model, None, new, self._embedder, "the page")
+                self._model = with_names(self._model, new, self._embedder, have_more=True)
             self._untaught, self._becomes = regrouped(self._model, becomes), becomes
         return self._untaught
 

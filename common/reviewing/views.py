@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from typing import Any
 
-from common.data.sorted_folders import NO_CLASS
+from common.data.class_names import NO_CLASS
 from common.evaluation.intervals import interval_of_share
 from common.reviewing.session import Session
 from common.reviewing.sorter import Sorting

@@ -119,11 +119,15 @@ def choose_teaching(
 
 
 def lessons_of(
-    trained: Trained, train: TrainingSet, settings: RunSettings, chosen: TeachingChoices
+    trained: Trained,
+    train: TrainingSet,
+    settings: RunSettings,
+    chosen: TeachingChoices,
+    are_photographs: bool,
 ) -> Lessons:
     has_belief = trained.generator and _has_belief(train, trained.transform)
     belief = _belief_of(trained, train, settings) if has_belief else None
-    return chosen.applied(Lessons.of_training(train), belief)
+    return chosen.applied(Lessons.of_training(train, are_photographs), belief)
 
 
 def with_training(model: Classifier, train: Examples, settings: FitSettings) -> Classifier:
@@ -135,9 +139,11 @@ def with_training(model: Classifier, train: Examples, settings: FitSettings) -> 
         return model
     if not np.array_equal(np.unique(train.labels), np.flatnonzero(~model.unseen)):
         raise UserError("the training data's classes are not this model's seen classes")
-    kept = Lessons.of_training(train)
+    kept = Lessons.of_training(train, bool(model.provenance.image_encoders))
     digests = np.union1d(kept.digests, model.lessons.digests)
-    lessons = dataclasses.replace(model.lessons, training=kept.training, digests=digests)
+    lessons = dataclasses.replace(
+        model.lessons, training=kept.training, digests=digests, sketches=kept.sketches
+    )
     can_have_one = model.generator and model.is_described.all()
     if lessons.belief or not (can_have_one and _has_belief(train, model.transform)):
         return model.having(lessons)
@@ -178,7 +184,7 @@ def _judged(classifier: Classifier, dataset: Dataset) -> Outcome:
 def _after_shots(classifier: Classifier, dataset: Dataset, shots: int, seed: Seed) -> Adapted:
     test = dataset.test_unseen
     given = drawn_shots(test.labels, shots, seed)
-    lessons = classifier.lessons.with_examples(test.take(given), classifier.transform)
+    lessons = classifier.lessons.with_examples(test.take(given))
     rest = dataclasses.replace(dataset, test_unseen=test.take(~given))
     return _scores(judge(classifier.having(lessons).scores, rest))
 

@@ -14,7 +14,7 @@ from common import presets
 from common.command_line import flag_names, spell
 from common.data import catalog
 from common.errors import UserError, note
-from common.files import PARTIAL_PREFIX, file_digest, write_json, write_text
+from common.files import PARTIAL_NAME, file_digest, write_json, write_text
 from common.formats import FORMAT_VERSION, read_versioned
 from common.inference.manifest import CLASSES, MODEL_FILES, Manifest
 from common.methods import source
@@ -148,7 +148,7 @@ class RunFolder:
         """Refuse a folder that holds anything but this run."""
         if not self._identity.exists():
             names = {each.name for each in self.path.iterdir()} if self.path.exists() else set()
-            if any(name != LOCK and not name.startswith(PARTIAL_PREFIX) for name in names):
+            if any(name != LOCK and not PARTIAL_NAME.match(name) for name in names):
                 raise UserError(
                     f"{self.path} is neither empty nor a run: give another --output_dir"
                 )

@@ -114,12 +114,11 @@ def named(dataset: Dataset, scoring: ScoringSettings, embedder: Embedder) -> Nam
         return None
     described = dict.fromkeys(dataset.class_names, ())
     try:
-        names, record = Names.of(described, scoring.names_encoder, scoring.prompt, embedder)
+        names, record = Names.of(
+            described, scoring.names_encoder, scoring.prompt, embedder, described
+        )
     except DataUnavailable as error:
-        if scoring.names_weight:
-            raise
-        note(f"warning: the names' own scores are not used: {error}")
-        return None
+        raise DataUnavailable(f"{error}. --names_weight=0 trains without it") from error
     embedder = dataclasses.replace(embedder, image_encoder=record)
 
     def widened(part: Examples) -> np.ndarray:

@@ -135,7 +135,9 @@ class Pipeline:
         classifier = _completed(classifier, trained, dataset, saved, validated.temperatures)
         if is_taught:
             with stages.timed("adaptation"):
-                lessons = adapting.lessons_of(trained, train, settings, validated.teaching)
+                lessons = adapting.lessons_of(
+                    trained, train, settings, validated.teaching, bool(source.image_encoder)
+                )
                 classifier = dataclasses.replace(classifier, lessons=lessons)
         scored, offset = dataset, scoring.seen_offset
         if named:

@@ -10,7 +10,7 @@ import numpy as np
 from common import device, presets
 from common.data import arrays, catalog
 from common.data.class_lists import read_names
-from common.data.class_names import ClassIndex, distinct
+from common.data.class_names import ClassIndex, distinct, require_one_class_each
 from common.data.class_vectors import read_attributes
 from common.data.descriptions import read_descriptions
 from common.data.own import Labelled, list_examples, names_as_descriptions
@@ -37,11 +37,14 @@ def default_folder(settings: RunSettings, classes: Sequence[str]) -> Path:
 
 
 def _of_names(
-    described: dict[str, list[str]], settings: RunSettings, embedder: Embedder
+    described: dict[str, list[str]],
+    settings: RunSettings,
+    embedder: Embedder,
+    labelled: Sequence[str] = (),
 ) -> Classifier:
     encoder, prompt = settings.scoring.names_encoder, settings.scoring.prompt
     second = settings.data.image_encoder
-    return Classifier(**no_method.named(described, encoder, prompt, second, embedder))
+    return Classifier(**no_method.named(described, encoder, prompt, second, embedder, labelled))
 
 
 def _untaught(
@@ -52,6 +55,7 @@ def _untaught(
     descriptions = read_descriptions(words, names) if words.exists() else {}
     more = [*more, *descriptions, *(read_attributes(table).class_names if table.exists() else ())]
     names += (others := distinct(name for name in more if labelled.find(name) is None))
+    require_one_class_each(set(listed.names), names)
     if listed.features:
         if others:
             raise UserError(
@@ -62,7 +66,8 @@ def _untaught(
         return Classifier(**no_method.blank(names, width, feature_names=headings))
     described = no_method.with_descriptions(names, descriptions)
     names_as_descriptions([name for name in others if not described[name]], str(folder))
-    return _of_names(described, settings, embedder).before_photographs(embedder)
+    taught = [name for name in names if name not in others]
+    return _of_names(described, settings, embedder, taught).before_photographs(embedder)
 
 
 def _from_folder(

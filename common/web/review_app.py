@@ -1,6 +1,7 @@
 """The requests of the review page."""
 
 import io
+import mimetypes
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -22,11 +23,17 @@ PAGE = Path(__file__).with_name("page")
 PUBLIC = ("/page/",)
 MOST_BYTES = 50_000_000
 SIDES = {"small": 320, "large": 1400}
+MEDIA_TYPES = {
+    ".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"
+}  # fmt: skip
 Text = Annotated[str, Body(embed=True)]
 
 
 def review_app(session: Session) -> FastAPI:
     app, saving = application("zsl review", openapi_url=None), threading.Lock()
+    # Windows takes these from its registry, where they may be wrong, and browsers go by them.
+    for ending, kind in MEDIA_TYPES.items():
+        mimetypes.add_type(kind, ending)
     app.mount("/page", StaticFiles(directory=PAGE))
 
     @app.exception_handler(Conflict)

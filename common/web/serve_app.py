@@ -2,19 +2,21 @@
 
 import asyncio
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import ImmutableMultiDict, UploadFile
 from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from common.command_line import listed
 from common.data.given_pictures import InMemory, Picture
-from common.embedding.pictures import TooLarge, Unreadable, open_picture
+from common.embedding.pictures import TooLarge, Unreadable, open_picture, pixels_to_decode
 from common.errors import UserError
 from common.inference import ranking
 from common.inference.classifier import Classifier
@@ -26,17 +28,28 @@ PUBLIC = ("/health",)
 MOST_BYTES, MOST_PICTURES, MOST_ROWS, MOST_REQUESTS = 32_000_000, 64, 1000, 32
 # A large picture takes much memory while it is decoded.
 DECODED_AT_ONCE = 2
+# Small files can hold huge pictures, so these count what is decoded: of one, and of a request.
+MOST_PIXELS, MOST_PIXELS_IN_ALL, DECODED_SIDE = 25_000_000, 200_000_000, 672
+# Parsing takes some 60 bytes for a number in JSON, and more for a list, a key or a text.
+MOST_NUMBERS, MOST_OTHER_VALUES = 3_000_000, 100_000
+# Of all the bodies that are arriving or in hand.
+MOST_BYTES_HELD = 10 * MOST_BYTES
+HOW_TO_UPLOAD = "pictures go in a multipart form, as from curl -F images=@heron.jpg"
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     top_k: int = Field(1, ge=1, description="classes to list for each input, best first")
-    only: list[str] = Field([], description="choose among these classes only")
+    only: Annotated[list[str], FailFast()] = Field(
+        [], description="choose among these classes only"
+    )
 
 
 class OfFeatures(Options):
-    features: list[list[float]] = Field(min_length=1, description="a row for each example")
+    features: Annotated[list[Annotated[list[float], FailFast()]], FailFast()] = Field(
+        min_length=1, description="a row for each example"
+    )
 
 
 class Guess(BaseModel):
@@ -73,17 +86,35 @@ def _fields(given: ImmutableMultiDict) -> dict[str, Any]:
     return fields | ({"only": only} if "only" in fields else {})
 
 
-def _require_readable(picture: InMemory) -> None:
+def _require_readable(pictures: list[InMemory]) -> None:
+    """Nothing is decoded until every header has been read."""
     try:
-        open_picture(picture, least_side=1)
+        total = 0
+        for picture in pictures:
+            assert isinstance(picture.content, bytes)
+            total += (pixels := pixels_to_decode(picture.name, picture.content, DECODED_SIDE))
+            if pixels > MOST_PIXELS:
+                raise TooLarge(f"{MOST_PIXELS // 10**6} million pixels: send a JPEG, or shrink it")
+            if total > MOST_PIXELS_IN_ALL:
+                raise TooLarge(f"{MOST_PIXELS_IN_ALL // 10**6} million pixels in one request")
+        for picture in pictures:
+            open_picture(picture, least_side=1)
     except Unreadable as error:
         raise HTTPException(
             413 if isinstance(error, TooLarge) else 400, f"{picture}: {error}"
         ) from None
 
 
-async def _read_form(request: Request) -> tuple[Options, list[InMemory]]:
-    async with request.form() as form:
+async def _read_form(request: Request, body: bytes) -> tuple[Options, list[InMemory]]:
+    # The parser would pass over a file that has no end, without a word.
+    boundary = parse_options_header(request.headers["content-type"])[1].get(b"boundary", b"")
+    if b"--%b--" % boundary not in body:
+        raise UserError("the multipart form is cut short: it lacks its closing boundary")
+
+    async def whole() -> Message:
+        return {"type": "http.request", "body": body}
+
+    async with Request(request.scope, whole).form() as form:
         uploads = form.getlist("images")
         files = [each for each in uploads if isinstance(each, UploadFile)]
         if not files or len(files) < len(uploads):
@@ -95,6 +126,8 @@ async def _read_form(request: Request) -> tuple[Options, list[InMemory]]:
 
 
 def _read_json(request: Request, body: bytes) -> tuple[Options, np.ndarray]:
+    if body.count(b",") > MOST_NUMBERS or sum(map(body.count, b'[{"')) > MOST_OTHER_VALUES:
+        raise HTTPException(413, f"JSON may hold up to {MOST_NUMBERS:,} numbers, and little else")
     given = OfFeatures.model_validate_json(body)
     if len(given.features) > MOST_ROWS:
         raise HTTPException(413, f"a request may have up to {MOST_ROWS:,} rows")
@@ -106,7 +139,8 @@ def _read_json(request: Request, body: bytes) -> tuple[Options, np.ndarray]:
 
 def serve_app(model: Classifier, among: str, batcher: Batcher | None) -> FastAPI:
     """A model of features has no `batcher`."""
-    app, in_hand, decoding = application("zsl serve"), 0, asyncio.Semaphore(DECODED_AT_ONCE)
+    app, decoding = application("zsl serve"), asyncio.Semaphore(DECODED_AT_ONCE)
+    in_hand = bytes_held = 0
 
     @lru_cache(maxsize=4)
     def restricted(only: frozenset[str]) -> tuple[Classifier, Familiarity | None]:
@@ -143,14 +177,13 @@ def serve_app(model: Classifier, among: str, batcher: Batcher | None) -> FastAPI
             )
         return [each | {"known": share} for each, share in zip(found, known, strict=True)]
 
-    async def of_pictures(request: Request) -> list[dict[str, Any]]:
+    async def of_pictures(request: Request, body: bytes) -> list[dict[str, Any]]:
         if not batcher:
             raise UserError("this model was trained on features: send JSON with `features`")
-        options, pictures = await _read_form(request)
+        options, pictures = await _read_form(request, body)
         await run_in_threadpool(restricted, frozenset(options.only))
-        for picture in pictures:
-            async with decoding:
-                await run_in_threadpool(_require_readable, picture)
+        async with decoding:
+            await run_in_threadpool(_require_readable, pictures)
         rows = await asyncio.gather(
             *map(asyncio.wrap_future, batcher.submit(list[Picture](pictures)))
         )
@@ -159,33 +192,47 @@ def serve_app(model: Classifier, among: str, batcher: Batcher | None) -> FastAPI
             each | {"file": picture.name} for each, picture in zip(found, pictures, strict=True)
         ]
 
-    async def of_request(request: Request) -> list[dict[str, Any]]:
+    async def of_request(request: Request, body: bytes) -> list[dict[str, Any]]:
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind == "multipart/form-data":
-            return await of_pictures(request)
+            return await of_pictures(request, body)
         if kind != "application/json":
             raise HTTPException(415, "send multipart/form-data with `images`, or application/json")
-        options, rows = await run_in_threadpool(_read_json, request, await request.body())
+        try:
+            async with decoding:
+                options, rows = await run_in_threadpool(_read_json, request, body)
+        except ValidationError as error:
+            advice = f"; JSON is for features, and {HOW_TO_UPLOAD}" * bool(batcher)
+            raise HTTPException(422, first_fault(error.errors()) + advice) from None
         return await run_in_threadpool(classified, rows, options)
 
     @app.post("/predict", response_model=Predictions, openapi_extra={"requestBody": _bodies()})
     async def predict(request: Request) -> JSONResponse:
         """Classify uploaded pictures, or rows of features. The predictions are in their order."""
-        nonlocal in_hand
-        if in_hand >= MOST_REQUESTS:
-            raise HTTPException(503, "the queue is full: try again", {"Retry-After": "1"})
-        in_hand += 1
+        nonlocal in_hand, bytes_held
+        full = HTTPException(503, "the queue is full: try again", {"Retry-After": "1"})
+        chunks, places = list[bytes](), 0
         try:
-            return JSONResponse({"predictions": await of_request(request)})
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (bytes_held := bytes_held + len(chunk)) > MOST_BYTES_HELD:
+                    raise full
+            # Only now does it take a place, so that slow uploads keep nobody out.
+            if in_hand >= MOST_REQUESTS:
+                raise full
+            chunks, places, in_hand = [b"".join(chunks)], 1, in_hand + 1
+            return JSONResponse({"predictions": await of_request(request, chunks[0])})
         except ValidationError as error:
             raise HTTPException(422, first_fault(error.errors())) from None
         except ClientDisconnect:
             raise HTTPException(400, "the request was cut off") from None
         finally:
-            in_hand -= 1
+            in_hand, bytes_held = in_hand - places, bytes_held - sum(map(len, chunks))
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
-        return {"status": "ok", "requests": in_hand}
+        """The status is "busy" while requests are being turned away."""
+        is_busy = in_hand >= MOST_REQUESTS or bytes_held > MOST_BYTES_HELD - MOST_BYTES
+        return {"status": "busy" if is_busy else "ok", "requests": in_hand}
 
     return app

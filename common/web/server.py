@@ -1,8 +1,10 @@
 """What `zsl review` and `zsl serve` share: the socket, the checks on each request, and errors."""
 
+import asyncio
 import ipaddress
 import secrets
 import socket
+import time
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +25,10 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+# A body may pause for this long, and must otherwise keep up this many bytes a second.
+PAUSE_SECONDS, LEAST_RATE = 5, 20_000
+# How long Ctrl-C waits for the requests in hand.
+CLOSING_SECONDS = 10
 
 
 def listening(host: str, port: int) -> socket.socket:
@@ -102,13 +108,19 @@ class Guard:
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
+        received, is_whole, deadline = 0, False, time.monotonic() + PAUSE_SECONDS
 
         async def counting() -> Message:
             """A body that comes in chunks states no length."""
-            nonlocal received
-            message = await receive()
-            if (received := received + len(message.get("body", b""))) > self.most_bytes:
+            nonlocal received, is_whole, deadline
+            try:
+                async with asyncio.timeout(None if is_whole else deadline - time.monotonic()):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "the upload stalled", {"Connection": "close"}) from None
+            size, is_whole = len(message.get("body", b"")), not message.get("more_body")
+            deadline = min(deadline + size / LEAST_RATE, time.monotonic() + PAUSE_SECONDS)
+            if (received := received + size) > self.most_bytes:
                 raise HTTPException(413, self._too_large())
             return message
 
@@ -146,4 +158,5 @@ def server_for(guard: Guard) -> uvicorn.Server:
     """Its `run([listener])` ends on Ctrl-C, once the requests in hand are answered."""
     # The log of requests would hold the token.
     options = {"access_log": False, "log_level": "warning", "lifespan": "off", "ws": "none"}
-    return uvicorn.Server(uvicorn.Config(guard, interface="asgi3", **options))  # type: ignore[arg-type]
+    closing = {"timeout_graceful_shutdown": CLOSING_SECONDS}
+    return uvicorn.Server(uvicorn.Config(guard, interface="asgi3", **options, **closing))  # type: ignore[arg-type]

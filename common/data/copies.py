@@ -1,0 +1,98 @@
+"""Near-copies among photographs, such as the frames of one burst, told by an encoder's vectors.
+
+An estimate that learns from one frame and is scored on the next says nothing of new pictures.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.data.dataset import Examples
+from common.data.rows import score_blocks_of
+from common.errors import note
+from common.randomness import Seed
+
+# A distance is 1 - cosine. Near-copies are within these shares of the usual distance between
+# classes or within one, and never further than this. Chosen on pictures shifted by up to 2%.
+BETWEEN, WITHIN, FURTHEST = 0.1, 0.2, 0.07
+# One picture, embedded in another batch or on another processor.
+ROUNDING = 1e-4
+SAMPLE_ROWS, SKETCH_WIDTH = 1000, 32
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + np.float32(1e-30))
+
+
+def directions(features: np.ndarray, last_columns: int = 0) -> np.ndarray:
+    """Unit vectors. If the `last_columns` are a second encoder's, the two count alike."""
+    parts = np.split(np.asarray(features), [features.shape[1] - last_columns], axis=1)
+    return _unit(np.hstack([*map(_unit, parts)]))
+
+
+def reach_of(points: np.ndarray, labels: np.ndarray) -> float:
+    """The distance up to which two of such `directions` are near-copies."""
+    rows = Seed(0).numpy().permutation(len(labels))[:SAMPLE_ROWS]
+    first, second = np.triu_indices(len(rows), 1)
+    distances = (1 - points[rows] @ points[rows].T)[first, second]
+    if (is_within := labels[rows][first] == labels[rows][second]).all():
+        return FURTHEST
+    within = np.median(distances[is_within]) if is_within.any() else 0
+    usual = max(BETWEEN * np.median(distances[~is_within]), WITHIN * within)
+    return float(np.clip(usual, ROUNDING, FURTHEST))
+
+
+def nearest_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    found = np.full(len(points), np.inf)
+    for block in score_blocks_of(len(points), len(others)) if len(others) else ():
+        found[block] = 1 - (points[block] @ others.T).max(axis=1)
+    return found
+
+
+def originals(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each row, the number of the first row of its group of near-copies within its class.
+
+    A row joins the group of the nearest earlier row in reach.
+    """
+    first, reach = np.arange(len(labels)), reach_of(points, labels)
+    for rows in Examples(labels, labels).rows_by_class():
+        for block in score_blocks_of(len(rows), len(rows)):
+            cosines = np.where(rows < rows[block, None], points[rows[block]] @ points[rows].T, -1)
+            for row, its in zip(rows[block], cosines, strict=True):
+                if 1 - its.max() < reach:
+                    first[row] = first[rows[its.argmax()]]
+    return first
+
+
+def without_copies(test: Examples, train: Examples) -> Examples:
+    """Without the training photographs, and without their near-copies of the same class."""
+    points, known = directions(test.features), directions(train.features)
+    is_copy, reach = nearest_distances(points, known) < ROUNDING, reach_of(known, train.labels)
+    for label in np.intersect1d(test.labels, train.labels):
+        rows = test.labels == label
+        is_copy[rows] |= nearest_distances(points[rows], known[train.labels == label]) < reach
+    if is_copy.any():
+        first = "" if test.ids is None else f", such as {test.ids[is_copy][0]}"
+        note(f"{is_copy.sum():,} test photographs are left out as copies of training ones{first}")
+    return test.take(~is_copy)
+
+
+@dataclass(frozen=True)
+class Sketches:
+    """A few numbers for each photograph: enough to know it again, and too few to get it back."""
+
+    projection: np.ndarray
+    points: np.ndarray
+    reach: float
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Sketches":
+        whole = directions(examples.features)
+        projection = Seed(0).numpy().standard_normal((whole.shape[1], SKETCH_WIDTH), np.float32)
+        return cls(projection, _unit(whole @ projection), reach_of(whole, examples.labels))
+
+    def near(self, features: np.ndarray, or_copies: bool) -> np.ndarray:
+        """Which rows are of these photographs."""
+        points = _unit(features[:, : len(self.projection)] @ self.projection)
+        # A sketch's distances are rough, so some that are out of reach would pass for nearer.
+        return nearest_distances(points, self.points) < max(0.7 * self.reach * or_copies, ROUNDING)
