@@ -35,7 +35,8 @@ setup(
         "wrapt>=1.14,<3",
     ],
     extras_require={
-        "gpu": ["tensorflow[and-cuda]>=2.21,<2.23"],
+        # CUDA's wheels are for Linux alone.
+        "gpu": ["tensorflow[and-cuda]>=2.21,<2.23; sys_platform == 'linux'"],
         # KerasHub 0.32 does not import under Keras 3.16.
         "encoders": [
             "keras-hub>=0.32,<0.33",

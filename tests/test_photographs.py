@@ -39,7 +39,7 @@ def photos(tmp_path):
 
 def test_names_alone_then_new_classes_a_page_and_a_few_examples(photos, flags, tmp_path, capsys):
     shutil.copy(photos / "images/red/0.png", photos / "images/dark_blue/copy.png")
-    photograph((0.8, 0.2, 0)).save(photos / "images/dark_blue/misfiled.png")
+    photograph((0, 0.8, 0.2)).save(photos / "images/dark_blue/misfiled.png")
     folder, output = tmp_path / "run", tmp_path / "found.csv"
     run_here("gaussian", folder, f"--dataset={photos}", *flags)
     assert "copies of training ones, such as dark_blue/copy.png" in capsys.readouterr().err

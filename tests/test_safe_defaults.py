@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.io
 
 from common import Classifier, zsl
 from common.data.class_lists import given_names, read_names
 from common.data.class_names import ClassIndex
 from common.data.copies import Sketches
 from common.data.dataset import Examples, TrainingSet
+from common.data.feature_files import open_features
 from common.data.label_table import read_answers
 from common.data.splits import validation_fold
 from common.errors import DataUnavailable, UserError
@@ -167,6 +169,8 @@ def test_what_was_rejected_is_taught_as_none_but_what_was_unsure_is_not(tmp_path
         ("names.csv", "class\nCrow, Fish\ngull", ["Crow, Fish", "gull"]),
         ("names.txt", "Crow, Fish\nGull, Herring", ["Crow, Fish", "Gull, Herring"]),
         ("names.csv", "Crow, Fish\nGull, Herring", "one name or two columns"),
+        ("bins.csv", "Birds\ncardinal,red\ngull,white", "a title or a class"),
+        ("bins.csv", "class,bin", "names no class"),
         ("names.txt", "label\nbottle", "a heading or the class 'label'"),
     ],
 )
@@ -177,6 +181,13 @@ def test_a_list_of_classes(tmp_path, name, text, expected):
     else:
         with pytest.raises(UserError, match=expected):
             given_names(str(path))
+
+
+@quick
+def test_a_square_matrix_in_a_mat_file_is_not_guessed_at(tmp_path):
+    scipy.io.savemat(tmp_path / "x.mat", {"features": np.eye(4)})
+    with pytest.raises(UserError, match="its rows or its columns"):
+        open_features(tmp_path / "x.mat", 4)
 
 
 @quick

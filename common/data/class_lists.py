@@ -57,7 +57,9 @@ def given_names(text: str) -> list[str]:
         return [*map(tidy, listed(text))]
     lines = [line for _, line in _filled_lines(path)]
     if path.suffix.lower() in ENDINGS[1:]:
-        names = _column_of_names(path, lines) or read_names(path)
+        names = (
+            column if (column := _column_of_names(path, lines)) is not None else read_names(path)
+        )
     elif lines and normalise(lines[0]) in THINGS_TOO:
         raise UserError(
             f"{path}: the first line could be a heading or the class {lines[0]!r}; "
@@ -89,6 +91,10 @@ def _column_of_names(path: Path, lines: list[str]) -> list[str] | None:
         raise UserError(
             f"{path}: {lines[0]!r} could be one name or two columns; put quotes around each name, "
             "or start with a header such as class,group"
+        )
+    if delimiter not in bare[0]:
+        raise UserError(
+            f"{path}: {lines[0]!r} could be a title or a class; head the columns, as in class,group"
         )
     margin = min(next(n for n, cell in enumerate(cells) if cell.strip()) for cells in rows)
     return distinct(

@@ -126,7 +126,10 @@ def _read_mat(path: Path, width: int | None) -> np.ndarray:
         raise UserError(f"{path} {problem}: name the right one `features`")
     shape = file.shapes()[names[0]]
     if shape[0] == shape[1] > 1 and "labels" not in file:
-        note(f"warning: {file.where(names[0])} is square, and each row is read as an example")
+        raise UserError(
+            f"{file.where(names[0])} is square, so its rows or its columns could be the examples: "
+            "save it as .npy or .csv, with a row for each"
+        )
     as_columns = shape[0] == width and (shape[1] != width or "labels" in file)
     return file.matrix(names[0], "example", None, stored_as_columns=as_columns)
 

@@ -69,7 +69,7 @@ def read_answers(path: Path, key: str) -> list[Answer]:
             guesses += 1
             continue
         # --min_probability leaves a class blank too, and marks those rows as unsure.
-        if not row.get(own["class"]) and {"known", "by"} & {*headings} and not row.get("unsure"):
+        if (row.get("known") or row.get("by")) and not (row.get(own["class"]) or row.get("unsure")):
             row[own["class"]] = NO_CLASS
         if blank := [name for name, heading in own.items() if not row.get(heading)]:
             advice = f", write {NO_CLASS!r}" * (blank[0] == "class")
