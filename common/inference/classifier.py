@@ -231,9 +231,9 @@ class Classifier:
     def _for(self, features: np.ndarray) -> Self:
         return self if features.shape[1] == self.width else self.without_names
 
-    def sphere_of(self, features: np.ndarray) -> Chain:
+    def sphere_of(self, features: np.ndarray, names_weight: float = 1) -> Chain:
         """The map from rows like these to the points by which they are compared."""
-        return onto_sphere(features, self.named.width if self.named else 0)
+        return onto_sphere(features, self.named.width if self.named else 0, names_weight)
 
     def _pictures(self, X: Any) -> list[Picture] | None:
         """An encoder's features are never bytes, so such a table is one grey picture."""

@@ -4,33 +4,29 @@ Kernel ridge chooses among the classes that have examples, and the names among t
 none. A gate says which of the two kinds a row is of, so that neither swallows the other.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from common.data.dataset import Examples
 from common.evaluation.probabilities import fit_temperature, probabilities
 from common.features.steps import (
-    Affine,
     Chain,
     Exp,
-    Formula,
     LogSoftmax,
     Select,
     Sum,
-    UnitLength,
-    apply,
     linear,
-    log_sum_exp,
-    operations,
     times,
 )
+from common.inference.gate import fit_gate
 from common.inference.likeness import likeness_to
 
 # All were chosen on the training classes of three folders of photographs, and on such birds
 # pasted into one scene. The kernel narrows as classes gain rows.
-SHARPNESS, NARROWEST, PENALTY = 1.5, 3.0, 0.1
+SHARPNESS, NARROWEST, PENALTY = 0.75, 3.0, 0.03
+# The names' encoder sees less of a shared background than the other, so it counts for more.
+NAMES_ENCODER_WEIGHT = 1.5
 # The weights of the names' probabilities beside kernel ridge, where the examples bear them out:
 # as they are, and to this power, which leaves only the sure ones.
 NAMES_WEIGHT, SURE_WEIGHT, SURE_POWER = 0.35, 0.8, 8
@@ -39,98 +35,9 @@ NAMES_WEIGHT, SURE_WEIGHT, SURE_POWER = 0.35, 0.8, 8
 TEMPERATURE, TEMPERATURE_ROWS = 0.125, 8
 # The logit of a class that has no name.
 NO_NAME = -1e4
-# Added to each squared distance, so that the noise between like frames counts for nothing.
-GRAIN = 0.04
-# Where no class has two examples, a class's usual squared distance is this share of that between
-# classes, and at most 1.
-WITHIN_CLASS = 0.57
-# A class's own spread is averaged with that of all the classes, which counts as this many rows.
-POOLED_ROWS = 3
-# The share of a name's mean lead on the examples, which are not of its class, that is taken off:
-# where the other names are borne out, and where they are not.
-NAME_BIAS = (0.4, 1.5)
-# A class's margin at the gate, in logits. It is less without a name or with one example, and by
-# multiples of the logarithms of its spread and of its logits', which is wide in a mixture of kinds.
-MARGIN, UNNAMED, ONE_EXAMPLE, PER_SPREAD, PER_MIXTURE = 4.7, -2.1, -1.2, -1.0, -1.75
-# The standard deviation of a name's logit within one kind, which counts as this many examples.
-LOGIT_SPREAD, LOGIT_ROWS = 2.0, 2
-# What is lost of a name's own claim, for each unit of the logarithm of its examples' probability.
-BORNE_OUT = 4.4
-
-
-@dataclass(frozen=True)
-class GateWeights:
-    """In logits. They are stored with a model, so that later ones never change its answers."""
-
-    distance: float = 3.0
-    # More, for each unit of the distance's logarithm above this.
-    outlying: float = 6.0
-    outlying_from: float = 0.1
-    rival_name: float = 2.9
-    rival_from: float = -0.8
-    sure_name: float = 1.2
-    own_name: float = 1.1
-    distance_beside_name: float = 2.0
-    # The share of a row's mean logit that is taken off before it is compared with other rows'.
-    common_level: float = 0.6
-
-
-@dataclass(frozen=True)
-class Gate(Formula):
-    """From features to the probabilities of the `taught` columns, and then of the `waiting` ones.
-
-    A taught class claims a row by its examples, if the row is as near to them as they are to
-    each other and fits no waiting name better than they do. Or it claims the row by its own
-    name, as far as its examples bore that name out.
-    """
-
-    logits: Chain
-    # To the squared distance from each taught class's mean, and to kernel ridge's probabilities.
-    distances: Chain
-    among_taught: Chain
-    taught: np.ndarray
-    waiting: np.ndarray
-    # From the logits to their mean over the classes that have names.
-    level: Affine
-    # For each waiting name: its mean logit on each taught class's examples, and its bias.
-    usual_logits: Affine
-    biases: np.ndarray
-    # These have an entry for each taught class.
-    log_spreads: np.ndarray
-    usual_rises: np.ndarray
-    usual_own: np.ndarray
-    has_name: np.ndarray
-    margins: np.ndarray
-    name_margins: np.ndarray
-    weights: GateWeights = GateWeights()
-
-    def rises(self, logits: Any) -> Any:
-        """How much better a row fits its waiting name than each taught class's examples do."""
-        ops, waiting = operations(logits), Select(self.waiting)(logits)
-        usual = apply(self.usual_logits, ops.exp(LogSoftmax()(waiting)))
-        level = self.weights.common_level * apply(self.level, logits)
-        return log_sum_exp(waiting) - usual - level - self.usual_rises
-
-    def __call__(self, rows: Any) -> Any:
-        ops, weights, logits = operations(rows), self.weights, apply(self.logits, rows)
-        own, waiting = Select(self.taught)(logits), Select(self.waiting)(logits)
-        far = ops.log(ops.maximum(apply(self.distances, rows), GRAIN)) - self.log_spreads
-        sureness = ops.exp(ops.max(waiting, axis=1, keepdims=True) - log_sum_exp(logits))
-        by_examples = (
-            (own - self.usual_own) * (weights.own_name * self.has_name)
-            + self.margins
-            - weights.distance * far
-            - weights.outlying * ops.maximum(far - weights.outlying_from, 0.0)
-            - weights.rival_name * ops.maximum(self.rises(logits) - weights.rival_from, 0.0)
-            - weights.sure_name * sureness
-        )
-        by_name = own - log_sum_exp(waiting) - weights.distance_beside_name * ops.maximum(far, 0.0)
-        claim = log_sum_exp(ops.concatenate([by_examples, by_name + self.name_margins], axis=1))
-        is_taught, is_waiting = (1 / (1 + ops.exp(ops.minimum(e, 60.0))) for e in (-claim, claim))
-        among_waiting = ops.exp(LogSoftmax()(waiting - self.biases))
-        return ops.concatenate(
-            [is_taught * apply(self.among_taught, rows), is_waiting * among_waiting], axis=1
-        )
+# Kernel ridge can tell that a row is of no taught class only once it has many to compare. Its
+# share grows between these counts of them. A waiting class's probability has this weight in it.
+RIDGE_SHARE, RIDGE_CLASSES, WAITING_WEIGHT = 0.6, (2, 6), 0.9
 
 
 class Given(NamedTuple):
@@ -150,24 +57,37 @@ class Given(NamedTuple):
         return self.originals == np.arange(len(self.originals))
 
 
-def _by_names(given: Given, taught: np.ndarray, missed: float) -> Chain:
-    """The names' part of the scores. `missed` is the share that kernel ridge alone gets wrong.
+class _Record(NamedTuple):
+    """How the names do on the examples. Each is from 0 to 1."""
 
-    It goes by the slope of the examples' classes on the names' probabilities, which is 1 at best.
-    Examples that were picked as doubtful leave that as it is, but say nothing against sure names.
-    """
-    logarithms = Chain(given.logits, LogSoftmax())
+    # Of the examples' classes on the names' probabilities. Doubtful examples leave it as it is.
+    slope: float
+    right: float
+    # How far the examples lack rows of which the names are sure, as the answers to questions do.
+    untested: float
+
+
+def _record_of_names(given: Given) -> _Record:
     judged = given.examples.take(given.is_original & given.has_name[given.examples.labels])
-    shares = np.exp(logarithms(judged.features))
+    shares = probabilities(given.logits(judged.features), 1)
     truth, count = np.eye(shares.shape[1])[judged.labels], len(shares)
     centred = shares - shares.sum(axis=0) / max(count, 1)
     slope = np.clip(((centred * truth).sum() + 0.5) / (np.square(centred).sum() + 0.5) / 0.95, 0, 1)
     right = ((shares * truth).sum() + 1) / (count + 1)
     untested = max(1 - 2 * (shares.max(axis=1) ** SURE_POWER).sum() / max(count, 1), 0)
-    plain = NAMES_WEIGHT * slope**3 * min(right / 0.75, 1)
-    sure = SURE_WEIGHT * slope * untested * min(missed / 0.25, 1)
-    powers = Chain(Exp(), times(plain)), Chain(times(SURE_POWER), Exp(), times(sure))
-    return Chain(logarithms, Select(taught), Sum(powers))
+    return _Record(float(slope), right, untested)
+
+
+def _by_names(given: Given, columns: np.ndarray, is_taught: np.ndarray, missed: float) -> Chain:
+    """The names' part of the scores. `missed` is the share that kernel ridge alone gets wrong."""
+    slope, right, untested = _record_of_names(given)
+    plain = NAMES_WEIGHT * slope**3 * min(right / (0.85 * (1 - missed)), 1)
+    sure = SURE_WEIGHT * slope * untested * min(missed / 0.25, 2)
+    powers = (
+        Chain(Exp(), times(np.where(is_taught, plain, WAITING_WEIGHT))),
+        Chain(times(SURE_POWER), Exp(), times(sure * is_taught)),
+    )
+    return Chain(given.logits, LogSoftmax(), Select(columns), Sum(powers))
 
 
 def _left_out_errors(inverse: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -179,11 +99,14 @@ def _left_out_errors(inverse: np.ndarray, weights: np.ndarray, groups: np.ndarra
     return errors
 
 
-def _among_taught(given: Given, taught: np.ndarray) -> Chain:
-    """Kernel ridge on what the names get wrong. Each class weighs the same."""
-    features, columns = given.examples.features, given.examples.labels
-    labels, is_original = np.searchsorted(taught, columns), given.is_original
-    counts, truth = np.bincount(labels), np.eye(len(taught), dtype=np.float32)[labels]
+def _ridge(given: Given, taught: np.ndarray, waiting: np.ndarray) -> Chain:
+    """Logits, by kernel ridge on what the names get wrong. Each class weighs the same."""
+    features, columns = given.examples.features, np.concatenate([taught, waiting])
+    labels, is_original = np.searchsorted(taught, given.examples.labels), given.is_original
+    counts, truth = (
+        np.bincount(labels),
+        (labels[:, None] == np.arange(len(columns))).astype(np.float32),
+    )
     usual = np.median(distinct := np.bincount(labels[is_original]))
     points = given.sphere(features)
     likeness = likeness_to(points, min(SHARPNESS * usual**0.25, NARROWEST))
@@ -195,92 +118,31 @@ def _among_taught(given: Given, taught: np.ndarray) -> Chain:
         alone = truth - _left_out_errors(inverse, inverse @ truth, given.originals)
         # One miss in eight rows more, so that a few rows prove little.
         missed = ((alone.argmax(axis=1) != labels)[judged].sum() + 1) / (judged.sum() + 8)
-        parts = [_by_names(given, taught, missed)]
+        parts = [_by_names(given, columns, np.isin(columns, taught), missed)]
         residuals = truth - parts[0](features)
     weights, temperature = inverse @ residuals, TEMPERATURE / len(taught) ** 0.25
     if judged.any() and len(taught) > 1:
         left_out = truth - _left_out_errors(inverse, weights, given.originals)
-        fitted = fit_temperature([(left_out[judged], labels[judged])])
+        fitted = fit_temperature([(left_out[judged, : len(taught)], labels[judged])])
         temperature *= (fitted / temperature) ** (judged.sum() / (judged.sum() + TEMPERATURE_ROWS))
     scores = Sum((Chain(given.sphere, likeness, linear(weights)), *parts))
-    return Chain(scores, times(1 / temperature), LogSoftmax(), Exp())
-
-
-def _distances(examples: Examples, widths: list[int]) -> Chain:
-    """Squared, to each class's mean. Each encoder's vector has the same length, and a row 1."""
-    parts = []
-    for columns in np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]):
-        direction = Chain(Select(columns), UnitLength(root=False))
-        means = examples.through(direction).class_means()
-        squared = Affine(-2 * means.T, 1 + GRAIN + np.square(means).sum(axis=1))
-        parts.append(Chain(direction, squared, times(1 / len(widths))))
-    return Chain(Sum(tuple(parts)))
-
-
-def _log_spreads(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How far from each class's mean a new row of it would lie. `distances` are the examples'."""
-    counts, is_own = np.bincount(labels), labels[:, None] == np.arange(distances.shape[1])
-    if not (several := counts > 1).any():
-        between = np.median(np.where(is_own, np.inf, distances).min(axis=1))
-        return np.full(len(counts), min(np.log(WITHIN_CLASS * between), 0))
-    # From the mean of the class's other examples.
-    stretch = np.square(counts / (counts - 1).clip(1))[labels]
-    own = (
-        np.bincount(labels, np.log((distances[is_own] - GRAIN).clip(0) * stretch + GRAIN)) / counts
-    )
-    return ((counts - 1) * own + POOLED_ROWS * own[several].mean()) / (counts - 1 + POOLED_ROWS)
-
-
-def _gate(given: Given, taught: np.ndarray, waiting: np.ndarray, among_taught: Chain) -> Gate:
-    examples = given.examples.take(given.is_original).through(np.asarray)
-    labels, logits = np.searchsorted(taught, examples.labels), given.logits(examples.features)
-
-    def by_class(values: np.ndarray) -> np.ndarray:
-        return Examples(values, labels).class_means().astype(np.float32)
-
-    distances, usual = _distances(examples, given.widths), by_class(logits)
-    leads, classes = usual[:, waiting].mean(axis=0), len(taught)
-    # A name is borne out if it finds its own class's examples, and not the other classes' too.
-    shares = by_class(probabilities(logits, 1))[:, taught]
-    found = shares.diagonal()
-    mistaken = (shares.sum(axis=0) - found) * (1 + len(waiting) / classes)
-    borne_out = np.minimum(found, found / (found + mistaken + 1e-9)).astype(np.float32)
-    doubt = (1 - borne_out)[given.has_name[taught]].sum() / (given.has_name[taught].sum() + 0.5)
-    bias = min(np.interp(doubt, (0, 1), NAME_BIAS) * classes / (classes + 1), 1)
-    counts, of_names = np.bincount(labels), (logits - usual[labels])[:, given.has_name]
-    squares = np.bincount(labels, of_names.var(axis=1, ddof=min(of_names.shape[1] - 1, 1)))
-    mixture = (squares / LOGIT_SPREAD**2 + LOGIT_ROWS) / (counts - 1 + LOGIT_ROWS)
-    log_spreads = _log_spreads(distances(examples.features), labels).astype(np.float32)
-    margins = MARGIN + UNNAMED * ~given.has_name[taught] + ONE_EXAMPLE * (counts == 1)
-    margins += PER_SPREAD * log_spreads + PER_MIXTURE * np.log(mixture) / 2
-    gate = Gate(
-        given.logits,
-        distances,
-        among_taught,
-        taught,
-        waiting,
-        linear(given.has_name[:, None] / given.has_name.sum()),
-        linear(usual[:, waiting].T),
-        (leads - leads.mean()) * np.float32(bias),
-        log_spreads,
-        np.zeros(classes, np.float32),
-        usual[:, taught].diagonal().copy(),
-        given.has_name[taught].astype(np.float32),
-        margins.astype(np.float32),
-        BORNE_OUT * np.log(borne_out + np.float32(0.02)),
-    )
-    return replace(gate, usual_rises=by_class(gate.rises(logits)).diagonal().copy())
+    return Chain(scores, times(1 / temperature))
 
 
 def taught_probabilities(given: Given) -> Chain:
     """From features to a probability for each column. There must be examples."""
     taught = np.unique(given.examples.labels)
-    waiting, step = (
-        np.setdiff1d(np.flatnonzero(given.has_name), taught),
-        _among_taught(given, taught),
-    )
+    waiting = np.setdiff1d(np.flatnonzero(given.has_name), taught)
+    ridge = _ridge(given, taught, waiting)
+    step = Chain(ridge, LogSoftmax(), Exp())
     if len(waiting):
-        step = Chain(_gate(given, taught, waiting, step))
+        share = (
+            np.interp(len(taught), RIDGE_CLASSES, (0, RIDGE_SHARE)) * _record_of_names(given).slope
+        )
+        examples = given.examples.take(given.is_original).through(np.asarray)
+        step = Chain(
+            fit_gate(examples, given.logits, given.has_name, given.widths, ridge, float(share))
+        )
     places = np.full(len(given.has_name), -1)
     places[np.concatenate([taught, waiting])] = np.arange(len(taught) + len(waiting))
     return Chain(step, Select(places.clip(0)), times(places >= 0))

@@ -14,15 +14,16 @@ WIDEST_COLUMN = 4
 HEIGHT = 0.3
 
 
-def onto_sphere(features: np.ndarray, unit_columns: int = 0) -> Chain:
+def onto_sphere(features: np.ndarray, unit_columns: int = 0, weight: float = 1) -> Chain:
     """The map from rows like `features` to points.
 
-    If the last `unit_columns` hold another encoder's unit vector, the rest count as much.
+    If the last `unit_columns` hold another encoder's unit vector, it is `weight` times as long as
+    the rest.
     """
     count, width = features.shape
     if 0 < unit_columns < width:
         length = np.median(np.linalg.norm(features[:, :-unit_columns], axis=1)) or 1
-        even = times(np.where(np.arange(width) < width - unit_columns, 1 / length, 1))
+        even = times(np.where(np.arange(width) < width - unit_columns, 1 / length, weight))
         return Chain(even, onto_sphere(even(features)))
     # A few rows would otherwise be centred on themselves, and point anywhere.
     centre = features.mean(axis=0) * count / (count + 2)

@@ -6,7 +6,6 @@ import numpy as np
 
 from common.evaluation.probabilities import probabilities
 from common.inference import ranking, temperatures
-from common.inference.few_shot import PENALTY, SHARPNESS
 from common.inference.likeness import likeness_to
 from common.randomness import Seed
 
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
 
 # A larger pile is represented by a sample, so that the cost does not grow with its square.
 SAMPLE_ROWS = 2000
+# Of the kernel ridge whose uncertainty picks the questions.
+SHARPNESS, PENALTY = 1.5, 0.1
 
 
 def temperature_of(model: "Classifier", features: np.ndarray, among: str = "all") -> float:

@@ -16,7 +16,7 @@ from common.features.archives import read_archive, write_archive
 from common.features.network import Network
 from common.inference import old_formats
 from common.inference.belief import Belief, Choices
-from common.inference.few_shot import Gate, GateWeights
+from common.inference.gate import Gate, GateWeights
 from common.inference.heads import Head
 from common.inference.lessons import Lessons
 from common.inference.manifest import ARRAYS, CLASSES, GENERATOR, PREDICTOR, SAVING, Manifest

@@ -73,7 +73,8 @@ class _Draft:
     @classmethod
     def untaught(cls, model: "Classifier", group: str, known: np.ndarray) -> Self:
         """`known` are all the rows at hand. A class that came with examples has no prior."""
-        draft, head = cls(model, group, model.sphere_of(known), Chain()), model.priors[group]
+        sphere = model.sphere_of(known, few_shot.NAMES_ENCODER_WEIGHT)
+        draft, head = cls(model, group, sphere, Chain()), model.priors[group]
         temperature = head.temperature or temperatures.cautious(model, known)
         column_of = {name: column for column, name in enumerate(head.classes)}
         columns = np.array([column_of.get(name, -1) for name in draft.names])
