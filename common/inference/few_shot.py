@@ -36,8 +36,10 @@ TEMPERATURE, TEMPERATURE_ROWS = 0.125, 8
 # The logit of a class that has no name.
 NO_NAME = -1e4
 # Kernel ridge can tell that a row is of no taught class only once it has many to compare. Its
-# share grows between these counts of them. A waiting class's probability has this weight in it.
-RIDGE_SHARE, RIDGE_CLASSES, WAITING_WEIGHT = 0.6, (2, 6), 0.9
+# share grows between these counts of them.
+RIDGE_SHARE, RIDGE_CLASSES = 0.6, (2, 6)
+# The weight there of a class that has no examples. It grows as the kernel narrows, to keep up.
+WAITING_WEIGHT = 0.85
 
 
 class Given(NamedTuple):
@@ -78,13 +80,14 @@ def _record_of_names(given: Given) -> _Record:
     return _Record(float(slope), right, untested)
 
 
-def _by_names(given: Given, columns: np.ndarray, is_taught: np.ndarray, missed: float) -> Chain:
+def _by_names(given: Given, columns: np.ndarray, missed: float, growth: float) -> Chain:
     """The names' part of the scores. `missed` is the share that kernel ridge alone gets wrong."""
+    is_taught = np.isin(columns, given.examples.labels)
     slope, right, untested = _record_of_names(given)
     plain = NAMES_WEIGHT * slope**3 * min(right / (0.85 * (1 - missed)), 1)
     sure = SURE_WEIGHT * slope * untested * min(missed / 0.25, 2)
     powers = (
-        Chain(Exp(), times(np.where(is_taught, plain, WAITING_WEIGHT))),
+        Chain(Exp(), times(np.where(is_taught, plain, WAITING_WEIGHT * growth))),
         Chain(times(SURE_POWER), Exp(), times(sure * is_taught)),
     )
     return Chain(given.logits, LogSoftmax(), Select(columns), Sum(powers))
@@ -108,8 +111,8 @@ def _ridge(given: Given, taught: np.ndarray, waiting: np.ndarray) -> Chain:
         (labels[:, None] == np.arange(len(columns))).astype(np.float32),
     )
     usual = np.median(distinct := np.bincount(labels[is_original]))
-    points = given.sphere(features)
-    likeness = likeness_to(points, min(SHARPNESS * usual**0.25, NARROWEST))
+    points, growth = given.sphere(features), usual**0.25
+    likeness = likeness_to(points, min(SHARPNESS * growth, NARROWEST))
     kernel = likeness(points).astype(np.float64)
     kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / usual
     inverse, residuals, parts = np.linalg.inv(kernel), truth, []
@@ -118,7 +121,7 @@ def _ridge(given: Given, taught: np.ndarray, waiting: np.ndarray) -> Chain:
         alone = truth - _left_out_errors(inverse, inverse @ truth, given.originals)
         # One miss in eight rows more, so that a few rows prove little.
         missed = ((alone.argmax(axis=1) != labels)[judged].sum() + 1) / (judged.sum() + 8)
-        parts = [_by_names(given, columns, np.isin(columns, taught), missed)]
+        parts = [_by_names(given, columns, missed, min(growth, 2))]
         residuals = truth - parts[0](features)
     weights, temperature = inverse @ residuals, TEMPERATURE / len(taught) ** 0.25
     if judged.any() and len(taught) > 1:
