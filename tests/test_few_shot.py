@@ -105,10 +105,11 @@ def test_frames_of_one_burst_are_left_out_together():
         model = by_names().with_examples(bursts, labels)
         right += [*LeftOut.of(model).right]
     assert (len(right), np.mean(right) < 0.6) == (200, True)
-    assert "the 30 examples are 10" in " ".join(of_examples(model))
+    said = " ".join(of_examples(model))
+    assert ("the 30 examples are 10" in said, "names alone" in said) == (True, False)
     assert model.originals(model.lessons.examples).tolist() == [*np.arange(0, 30, 3).repeat(3)]
-    later = np.float32([pictures[0], frames([0], 1, 99, scene=0, noise=1)[0][0]])
-    assert model.has_learned(later).tolist() == [True, False]
+    later = np.float32([pictures[0], pictures[0], frames([0], 1, 99, scene=0, noise=1)[0][0]])
+    assert model.has_learned(later, ["a", "b", "a"]).tolist() == [True, False, False]
 
 
 def test_plain_keras_and_a_reload_agree_with_the_gate(tmp_path):

@@ -223,8 +223,10 @@ def test_validation_keeps_near_copies_on_one_side_and_sketches_know_them():
     held_out = validation_fold(train, ProtocolSettings(), 0).test_seen.ids
     assert set(np.unique(held_out, return_counts=True)[1]) == {3}
     sketches = Sketches.of(Examples(rows[:90:3], labels[:90:3]))
-    assert sketches.near(rows, or_copies=True).tolist() == [True] * 90 + [False] * 90
-    assert np.flatnonzero(sketches.near(rows, or_copies=False)).tolist() == [*range(0, 90, 3)]
+    assert sketches.include(Examples(rows, labels)).tolist() == [True] * 90 + [False] * 90
+    assert np.flatnonzero(sketches.include(Examples(rows, labels + 1))).tolist() == [
+        *range(0, 90, 3)
+    ]
 
 
 def test_auto_stops_when_the_names_encoder_cannot_be_had(tmp_path, monkeypatch):

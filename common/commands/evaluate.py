@@ -57,7 +57,7 @@ def _answers(
         note(f"warning: {folder} cannot answer with {shown} ({len(lacking)}), which count as wrong")
     if model.has_method and not len(model.lessons.digests):
         note(f"warning: {folder} does not record the rows that it learned from: leave them out")
-    return truth, guesses, learned_rows(model, rows)
+    return truth, guesses, learned_rows(model, rows, truth)
 
 
 def main(arguments: list[str]) -> None:

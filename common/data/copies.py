@@ -64,13 +64,21 @@ def originals(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return first
 
 
+def are_copies(rows: Examples, known: Examples, reach: float) -> np.ndarray:
+    """Which rows are known pictures, or near-copies of one in their class. All are `directions`.
+
+    A near-copy in another class, such as a frame that an animal has entered, is a fair test.
+    """
+    found = nearest_distances(rows.features, known.features) < ROUNDING
+    for label in np.intersect1d(rows.labels, known.labels):
+        own, others = rows.labels == label, known.features[known.labels == label]
+        found[own] |= nearest_distances(rows.features[own], others) < reach
+    return found
+
+
 def without_copies(test: Examples, train: Examples) -> Examples:
-    """Without the training photographs, and without their near-copies of the same class."""
-    points, known = directions(test.features), directions(train.features)
-    is_copy, reach = nearest_distances(points, known) < ROUNDING, reach_of(known, train.labels)
-    for label in np.intersect1d(test.labels, train.labels):
-        rows = test.labels == label
-        is_copy[rows] |= nearest_distances(points[rows], known[train.labels == label]) < reach
+    known = train.through(directions)
+    is_copy = are_copies(test.through(directions), known, reach_of(known.features, known.labels))
     if is_copy.any():
         first = "" if test.ids is None else f", such as {test.ids[is_copy][0]}"
         note(f"{is_copy.sum():,} test photographs are left out as copies of training ones{first}")
@@ -82,17 +90,18 @@ class Sketches:
     """A few numbers for each photograph: enough to know it again, and too few to get it back."""
 
     projection: np.ndarray
-    points: np.ndarray
+    points: Examples
     reach: float
 
     @classmethod
     def of(cls, examples: Examples) -> "Sketches":
         whole = directions(examples.features)
         projection = Seed(0).numpy().standard_normal((whole.shape[1], SKETCH_WIDTH), np.float32)
-        return cls(projection, _unit(whole @ projection), reach_of(whole, examples.labels))
-
-    def near(self, features: np.ndarray, or_copies: bool) -> np.ndarray:
-        """Which rows are of these photographs."""
-        points = _unit(features[:, : len(self.projection)] @ self.projection)
         # A sketch's distances are rough, so some that are out of reach would pass for nearer.
-        return nearest_distances(points, self.points) < max(0.7 * self.reach * or_copies, ROUNDING)
+        reach = 0.7 * reach_of(whole, examples.labels)
+        return cls(projection, Examples(_unit(whole @ projection), examples.labels), reach)
+
+    def include(self, rows: Examples) -> np.ndarray:
+        """Which rows are copies of these photographs."""
+        points = _unit(np.asarray(rows.features)[:, : len(self.projection)] @ self.projection)
+        return are_copies(Examples(points, rows.labels), self.points, self.reach)

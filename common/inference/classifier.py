@@ -330,19 +330,21 @@ class Classifier:
             return np.arange(len(examples.labels))
         return copies.originals(self._directions(examples.features), examples.labels)
 
-    def has_learned(self, features: np.ndarray, or_copies: bool = True) -> np.ndarray:
-        """Which rows it was trained on or taught. `or_copies` adds the pictures' near-copies."""
+    def has_learned(self, features: np.ndarray, truth: Sequence[str] = ()) -> np.ndarray:
+        """Which rows it was trained on or taught. With their classes, near-copies count too."""
         lessons = (model := self._for(features)).lessons
         found = np.isin(digests_of(features), lessons.digests)
-        if lessons.sketches:
-            found |= lessons.sketches.near(np.asarray(features), or_copies)
-        if self.provenance.image_encoders:
-            points, known = map(model._directions, (features, lessons.examples.features))
-            reach = (
-                copies.reach_of(known, lessons.examples.labels) if or_copies else copies.ROUNDING
-            )
-            found |= copies.nearest_distances(points, known) < reach
-        return found
+        if not self.provenance.image_encoders:
+            return found
+        positions = {name: position for position, name in enumerate(self.names)}
+        labels = [positions.get(name, -1) for name in truth] or [-1] * len(found)
+        rows, known = (
+            Examples(features, np.array(labels)),
+            lessons.examples.through(model._directions),
+        )
+        reach = copies.reach_of(known.features, known.labels)
+        found |= copies.are_copies(rows.through(model._directions), known, reach)
+        return found | lessons.sketches.include(rows) if lessons.sketches else found
 
     def before_photographs(self, embedder: Embedder | None = None) -> Self:
         """The same, with the encoders that a lesson of photographs needs."""

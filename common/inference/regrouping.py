@@ -52,8 +52,10 @@ def regrouped(model: "Classifier", becomes: Mapping[str, str]) -> "Classifier":
         kept = positions[examples.labels] >= 0
         return Examples(examples.features[kept], positions[examples.labels[kept]])
 
+    sketches = model.lessons.sketches
     lessons = dataclasses.replace(
         model.lessons,
+        sketches=sketches and dataclasses.replace(sketches, points=relabelled(sketches.points)),
         training=relabelled(model.lessons.training),
         examples=relabelled(model.lessons.examples),
         belief=model.lessons.belief if len(groups) == len(model.names) else None,

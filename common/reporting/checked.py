@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from common.data.arrays import name_of
 from common.data.dataset import Examples
 from common.evaluation.intervals import interval_of_share
 from common.evaluation.metrics import mean_class_accuracy
@@ -140,17 +141,18 @@ def of_examples(model: Classifier, found: LeftOut | None = None) -> Iterator[str
             f"That is too low, because {alone:,} of the classes have one example. "
             f"With that left out, {basis}."
         )
-    if model.named:
+    if model.named and (has_name := np.isin(found.truth, model.named.classes)).any():
         untaught = dataclasses.replace(model, taught={})
-        by_names = guesses_of(untaught, found.examples.features) == found.truth
-        yield f"The names alone, on the same examples: {accuracy_text(by_names)}."
+        by_names = (guesses_of(untaught, found.examples.features) == found.truth)[has_name]
+        which = "the same examples" if has_name.all() else "the examples of their own classes"
+        yield f"The names alone, on {which}: {accuracy_text(by_names)}."
         if by_names.mean() <= 0.5:
             yield from _verdict_on_names(model, found)
 
 
-def learned_rows(model: Classifier, rows: np.ndarray) -> np.ndarray:
+def learned_rows(model: Classifier, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Two masks: the rows that it learned from, and those with their near-copies."""
-    return np.array([model.has_learned(rows, or_copies) for or_copies in (False, True)])
+    return np.array([model.has_learned(rows), model.has_learned(rows, [*map(name_of, labels)])])
 
 
 def to_score(learned: np.ndarray) -> tuple[np.ndarray, str]:
@@ -168,6 +170,6 @@ def to_score(learned: np.ndarray) -> tuple[np.ndarray, str]:
 
 
 def of_held_out(model: Classifier, rows: np.ndarray, labels: np.ndarray, what: str) -> str:
-    kept, caveat = to_score(learned_rows(model, rows))
+    kept, caveat = to_score(learned_rows(model, rows, labels))
     score = accuracy_text(model.predict(rows[kept]) == labels[kept]) if kept.any() else "no score"
     return f"On {what}: {score}. {caveat}".strip()
