@@ -34,7 +34,9 @@ def run_page(name):
 def test_the_own_data_page_runs_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_page("own-data.md")["accuracy"] > 0.8
-    assert (tmp_path / "predictions.csv").read_text().startswith("row,class,score\n")
+    assert (
+        (tmp_path / "predictions.csv").read_text().startswith("row,class,score,probability,known\n")
+    )
 
 
 def test_the_keras_page_runs_as_written(tmp_path, monkeypatch):
