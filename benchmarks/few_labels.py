@@ -68,7 +68,7 @@ def _accuracy(test: Examples, guesses: np.ndarray) -> float:
     return mean_class_accuracy(test.labels, guesses == test.labels)
 
 
-def of_regression(model: Classifier, examples: Examples, test: Examples) -> float:
+def _of_regression(model: Classifier, examples: Examples, test: Examples) -> float:
     """On the model's own vectors, as they are or at unit length: whichever is best on `test`."""
     assert model.named
     unit = partial(directions, last_columns=model.named.width)
@@ -83,12 +83,12 @@ def of_regression(model: Classifier, examples: Examples, test: Examples) -> floa
     return max(accuracy(np.asarray, 1), accuracy(unit, 10), accuracy(unit, 100))
 
 
-def _rivals(model: Classifier, examples: Examples, test: Examples) -> list[float]:
+def beside_rivals(model: Classifier, examples: Examples, test: Examples) -> list[float]:
     """Ours, the names alone, logistic regression, and our mean confidence less our accuracy."""
     taught = model.with_examples(examples.features, examples.labels)
     return [
         *(_accuracy(test, each.predict(test.features)) for each in (taught, model)),
-        of_regression(model, examples, test),
+        _of_regression(model, examples, test),
         overconfidence(taught, test),
     ]
 
@@ -98,7 +98,7 @@ def accuracies(folder: Folder) -> Iterator[Row]:
     gap = overconfidence(folder.model, folder.rows)
     yield {"": folder.path.name, "lesson": "none", "ours": alone, "overconfidence": gap}
     for title, lesson in LESSONS.items():
-        draws = [_rivals(folder.model, *folder.drawn(*lesson, seed)) for seed in range(DRAWS)]
+        draws = [beside_rivals(folder.model, *folder.drawn(*lesson, seed)) for seed in range(DRAWS)]
         titles = ("ours", "names alone", "logistic regression", "overconfidence")
         means = zip(titles, np.mean(draws, 0), strict=True)
         yield {"": folder.path.name, "lesson": title, **dict(means)}

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.few_labels import Folder, Row, of_regression
+from benchmarks.few_labels import Folder, Row, beside_rivals
 from common.data.class_lists import read_names
 from common.data.class_names import NO_CLASS
 from common.data.dataset import Examples
-from common.evaluation.metrics import mean_class_accuracy
 from common.inference.classifier import Classifier
 from common.inference.lessons import joined
 from common.inference.regrouping import regrouped
@@ -141,14 +140,11 @@ def after(lesson: Lesson, piles: Sequence[Pile]) -> dict[str, float]:
 def moved_by_a_slip(pile: Pile) -> float:
     """How many pictures of other classes change when one more answer has a mistyped class."""
     given = pile.firsts(8, CLASSES)
-    model, rest = pile.model.with_examples(*_pair(pile.rows.take(given))), pile.rows.take(~given)
+    examples, rest = pile.rows.take(given), pile.rows.take(~given)
+    model = pile.model.with_examples(examples.features, examples.labels)
     others = rest.features[rest.labels != rest.labels[0]]
     slipped = model.with_examples(rest.features[:1], ["slip"])
     return 100 * float(np.mean(model.predict(others) != slipped.predict(others)))
-
-
-def _pair(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    return examples.features, examples.labels
 
 
 def misled(pile: Pile, share: float, count: int) -> list[float]:
@@ -159,12 +155,7 @@ def misled(pile: Pile, share: float, count: int) -> list[float]:
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     model = dataclasses.replace(pile.model, named=dataclasses.replace(named, vectors=vectors))
     given = pile.firsts(count, len(model.names))
-    examples, test = pile.rows.take(given), pile.rows.take(~given)
-    accuracies = [
-        mean_class_accuracy(test.labels, each.predict(test.features) == test.labels)
-        for each in (model.with_examples(*_pair(examples)), model)
-    ]
-    return [*accuracies, of_regression(model, examples, test)]
+    return beside_rivals(model, pile.rows.take(given), pile.rows.take(~given))[:3]
 
 
 def _title(folder: Folder) -> str:

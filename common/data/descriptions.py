@@ -44,8 +44,7 @@ def _delimiter(text: str) -> str:
     lines = [line for line in text.splitlines() if line.strip(DELIMITERS + " ")]
     for line in lines[:10]:
         for delimiter in DELIMITERS:
-            cells = line.split(delimiter)
-            if _is_plain_header(cells) or column_of(cells[1:], DESCRIPTION) is not None:
+            if _is_plain_header(line.split(delimiter)):
                 return delimiter
     if sum("\t" in line for line in lines) > len(lines) / 2:
         return "\t"
@@ -56,7 +55,9 @@ def _delimiter(text: str) -> str:
 
 
 def _is_plain_header(cells: list[str]) -> bool:
-    """Whether it heads a column of classes and one of texts."""
+    """Whether it heads descriptions after its first column, or both classes and texts."""
+    if column_of(cells[1:], DESCRIPTION) is not None:
+        return True
     texts = (cells[column].casefold().split() for column in _text_columns(cells))
     has_text = any(len(words) == 1 or set(words) & set(DESCRIPTION) for words in texts)
     return has_text and column_of(cells, CLASS_HEADINGS) is not None
@@ -72,7 +73,7 @@ def _header_row(path: Path, rows: list[Row], known: Collection[str]) -> int | No
         if index.find(cells[0]) is not None or is_repeated:
             return None
         is_first = all(len(row.cells) < 2 for row in rows[:top])
-        if _is_plain_header(cells) or column_of(cells[1:], DESCRIPTION) is not None:
+        if _is_plain_header(cells):
             return top
         if not is_first:
             continue

@@ -80,10 +80,12 @@ def _record_of_names(given: Given) -> _Record:
     return _Record(float(slope), right, untested)
 
 
-def _by_names(given: Given, columns: np.ndarray, missed: float, growth: float) -> Chain:
+def _by_names(
+    given: Given, record: _Record, columns: np.ndarray, missed: float, growth: float
+) -> Chain:
     """The names' part of the scores. `missed` is the share that kernel ridge alone gets wrong."""
     is_taught = np.isin(columns, given.examples.labels)
-    slope, right, untested = _record_of_names(given)
+    slope, right, untested = record
     plain = NAMES_WEIGHT * slope**3 * min(right / (0.85 * (1 - missed)), 1)
     sure = SURE_WEIGHT * slope * untested * min(missed / 0.25, 2)
     powers = (
@@ -102,7 +104,7 @@ def _left_out_errors(inverse: np.ndarray, weights: np.ndarray, groups: np.ndarra
     return errors
 
 
-def _ridge(given: Given, taught: np.ndarray, waiting: np.ndarray) -> Chain:
+def _ridge(given: Given, record: _Record | None, taught: np.ndarray, waiting: np.ndarray) -> Chain:
     """Logits, by kernel ridge on what the names get wrong. Each class weighs the same."""
     features, columns = given.examples.features, np.concatenate([taught, waiting])
     labels, is_original = np.searchsorted(taught, given.examples.labels), given.is_original
@@ -117,11 +119,11 @@ def _ridge(given: Given, taught: np.ndarray, waiting: np.ndarray) -> Chain:
     kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / usual
     inverse, residuals, parts = np.linalg.inv(kernel), truth, []
     judged = is_original & (distinct[labels] > 1)
-    if given.has_name.any():
+    if record:
         alone = truth - _left_out_errors(inverse, inverse @ truth, given.originals)
         # One miss in eight rows more, so that a few rows prove little.
         missed = ((alone.argmax(axis=1) != labels)[judged].sum() + 1) / (judged.sum() + 8)
-        parts = [_by_names(given, columns, missed, min(growth, 2))]
+        parts = [_by_names(given, record, columns, missed, min(growth, 2))]
         residuals = truth - parts[0](features)
     weights, temperature = inverse @ residuals, TEMPERATURE / len(taught) ** 0.25
     if judged.any() and len(taught) > 1:
@@ -136,12 +138,11 @@ def taught_probabilities(given: Given) -> Chain:
     """From features to a probability for each column. There must be examples."""
     taught = np.unique(given.examples.labels)
     waiting = np.setdiff1d(np.flatnonzero(given.has_name), taught)
-    ridge = _ridge(given, taught, waiting)
+    record = _record_of_names(given) if given.has_name.any() else None
+    ridge = _ridge(given, record, taught, waiting)
     step = Chain(ridge, LogSoftmax(), Exp())
-    if len(waiting):
-        share = (
-            np.interp(len(taught), RIDGE_CLASSES, (0, RIDGE_SHARE)) * _record_of_names(given).slope
-        )
+    if record and len(waiting):
+        share = np.interp(len(taught), RIDGE_CLASSES, (0, RIDGE_SHARE)) * record.slope
         examples = given.examples.take(given.is_original).through(np.asarray)
         step = Chain(
             fit_gate(examples, given.logits, given.has_name, given.widths, ridge, float(share))

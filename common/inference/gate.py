@@ -172,7 +172,7 @@ def fit_gate(
     waiting, logits = np.setdiff1d(np.flatnonzero(has_name), taught), to_logits(examples.features)
 
     def by_class(values: np.ndarray) -> np.ndarray:
-        return Examples(values, labels).class_means().astype(np.float32)
+        return Examples(values, labels).class_means()
 
     distances, usual = _distances(examples, widths), by_class(logits)
     behind = np.maximum(logits - logits.max(axis=1, keepdims=True), -OUT_OF_THE_RUNNING)

@@ -7,6 +7,7 @@ classes, and bumps at the examples that are still wrong. With names, or without 
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -76,8 +77,7 @@ class _Draft:
         sphere = model.sphere_of(known, few_shot.NAMES_ENCODER_WEIGHT)
         draft, head = cls(model, group, sphere, Chain()), model.priors[group]
         temperature = head.temperature or temperatures.cautious(model, known)
-        column_of = {name: column for column, name in enumerate(head.classes)}
-        columns = np.array([column_of.get(name, -1) for name in draft.names])
+        columns = draft.columns_in(head.classes)
         placed = Chain(Select(columns.clip(0)), times(columns >= 0))
         return dataclasses.replace(
             draft,
@@ -92,6 +92,11 @@ class _Draft:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.model.names[each] for each in self.classes)
+
+    def columns_in(self, classes: Sequence[str]) -> np.ndarray:
+        """Where each of this head's classes is among `classes`, or else -1."""
+        column_of = {name: column for column, name in enumerate(classes)}
+        return np.array([column_of.get(name, -1) for name in self.names])
 
     def own(self, examples: Examples) -> Examples:
         """Those of this head's classes, labelled by column."""
@@ -164,10 +169,10 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
         left_out = corrected(scale(untaught), residuals - weights / inverse.diagonal()[:, None])
         return _Ridge(Chain(draft.prior, scale), weights, left_out)
 
-    # Descriptions can be better than a few noisy examples. A belief weighs the two by itself.
     # An example that has a near-copy is never really left out, and so cannot judge.
     groups = model.originals(labelled)
     judged = is_example & (counts[labels] > 1) & (np.bincount(groups)[groups] == 1)
+    # Descriptions can be better than a few noisy examples. A belief weighs the two by itself.
     best = ridge(1)
     if coverage and not model.lessons.belief:
         rivals = [best, *map(ridge, LESSER_SHARES)]
@@ -198,8 +203,7 @@ def _with_few_shot(draft: _Draft) -> _Draft:
         classes = [*head.classes]
         step = head.step if model.has_method else named.logits(model.width, classes)
         widths = [*filter(None, (model.width - named.width, named.width))]
-    column_of = {name: column for column, name in enumerate(classes)}
-    columns = np.array([column_of.get(name, -1) for name in draft.names])
+    columns = draft.columns_in(classes)
     has_name = (columns >= 0).astype(np.float32)
     placed = Rescale(has_name, few_shot.NO_NAME * (1 - has_name))
     logits = Chain(step, Select(columns.clip(0)), placed)

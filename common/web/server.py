@@ -158,5 +158,5 @@ def server_for(guard: Guard) -> uvicorn.Server:
     """Its `run([listener])` ends on Ctrl-C, once the requests in hand are answered."""
     # The log of requests would hold the token.
     options = {"access_log": False, "log_level": "warning", "lifespan": "off", "ws": "none"}
-    closing = {"timeout_graceful_shutdown": CLOSING_SECONDS}
-    return uvicorn.Server(uvicorn.Config(guard, interface="asgi3", **options, **closing))  # type: ignore[arg-type]
+    options["timeout_graceful_shutdown"] = CLOSING_SECONDS
+    return uvicorn.Server(uvicorn.Config(guard, interface="asgi3", **options))  # type: ignore[arg-type]
