@@ -17,7 +17,8 @@ setup(
     install_requires=[
         "tensorflow>=2.21,<2.23",
         "keras>=3.13,<4",
-        "numpy>=2.0,<3",
+        # TensorFlow 2.22 does not import under NumPy 2.6.
+        "numpy>=2.0,<2.6",
         "scipy>=1.15,<2",
         "scikit-learn>=1.6,<2",
         "absl-py>=2.1,<3",
