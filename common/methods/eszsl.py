@@ -1,6 +1,6 @@
 """ESZSL (Romera-Paredes and Torr, 2015): a bilinear score x V a with a closed-form V."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy.linalg
@@ -9,11 +9,10 @@ from common.data.dataset import Examples, TrainingSet
 from common.data.rows import blocks
 from common.data.splits import Folds
 from common.features.semantics import fit_semantic_transform
-from common.features.steps import Affine, Chain, UnitLength, linear
-from common.methods.fit import Fit, fit_transform
-from common.methods.search import Solvable, choose_by_top1
+from common.features.steps import Affine, Chain, UnitLength
+from common.methods.fit import fit_transform
+from common.methods.search import Bilinear, choose_by_top1
 from common.methods.settings import EszslSettings
-from common.randomness import Seed
 
 # In units of the mean diagonal of the matrix that each is added to.
 GRID = {
@@ -28,7 +27,7 @@ def ridge_solve(gram: np.ndarray, penalty: float, targets: np.ndarray) -> np.nda
     return scipy.linalg.cho_solve(scipy.linalg.cho_factor(ridged, overwrite_a=True), targets)
 
 
-class Problem(Solvable[EszslSettings]):
+class Problem(Bilinear[EszslSettings]):
     """V = (X'X + gamma I)^-1 X'Y S (S'S + lambda I)^-1, with the costly half remembered."""
 
     def __init__(self, train: TrainingSet, settings: EszslSettings) -> None:
@@ -42,9 +41,9 @@ class Problem(Solvable[EszslSettings]):
         gram = np.zeros((rows.features.shape[1],) * 2, np.float32)
         for part in map(rows.features.__getitem__, blocks(len(rows.labels), 8192)):
             gram += part.T @ part
-        class_sums = rows.class_means().T * np.bincount(train.labels)[train.seen].astype(np.float32)
-        self.class_sums = class_sums
-        self.class_weights = cache(lambda penalty: ridge_solve(gram, penalty, class_sums))
+        counts = np.bincount(train.labels)[train.seen].astype(np.float32)
+        self.class_sums = rows.class_means().T * counts
+        self.class_weights = cache(partial(ridge_solve, gram, targets=self.class_sums))
 
     def solve(self, settings: EszslSettings) -> Affine:
         """From prepared semantics to a class's weight vector V a."""
@@ -55,15 +54,9 @@ class Problem(Solvable[EszslSettings]):
         weights = (self.class_weights(settings.feature_penalty) @ mixing).T.astype(np.float32)
         return Affine(weights, np.zeros_like(weights[0]))
 
-    def scores(self, settings: EszslSettings) -> Affine:
-        return linear(self.solve(settings)(self.semantics).T)
-
 
 def choose(folds: Folds, settings: EszslSettings) -> EszslSettings:
     return choose_by_top1(folds, settings, GRID, Problem)
 
 
-def fit(train: TrainingSet, settings: EszslSettings, seed: Seed) -> Fit:
-    problem = Problem(train, settings)
-    generator = Chain(problem.prepare, problem.solve(settings))
-    return Fit(problem.transform, generator.model(train.semantics.shape[1], "generator"))
+fit = Problem.fit

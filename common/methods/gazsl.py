@@ -106,8 +106,7 @@ class GAZSL(Gan):
             mixed = wgan.interpolate(hidden[: row_count(real)], hidden[row_count(real) :], mix)
             active = tf.cast(mixed > 0, tf.float32)
             gradients = tf.matmul(shared.kernel * heads.kernel[:, 0], active, transpose_b=True)
-            norms = tf.sqrt(tf.reduce_sum(tf.square(gradients), axis=0) + 1e-12)
-            penalty = tf.reduce_mean(tf.square(norms - 1))
+            penalty = tf.reduce_mean(tf.square(wgan.row_norms(gradients, axis=0) - 1))
             objective = loss + errors + self.settings.penalty_weight * penalty
         self.critic_optimizer.minimize(tape, objective)
         return {"critic": loss, "critic_classification": errors, "penalty": penalty}

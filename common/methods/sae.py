@@ -9,10 +9,8 @@ from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
 from common.features.steps import Affine, Chain, UnitLength, linear
 from common.methods.descent import unit_spaces
-from common.methods.fit import Fit
-from common.methods.search import Solvable, choose_by_top1
+from common.methods.search import Bilinear, choose_by_top1
 from common.methods.settings import BILINEAR, RivalSettings
-from common.randomness import Seed
 from common.settings import Values, setting
 
 GRID = {"encoder_weight": (1.0, 0.01, 0.1, 10.0, 100.0, 1000.0)}
@@ -51,27 +49,22 @@ class Sylvester:
         return self._left @ ((1 + weight) * self._product / sums) @ self._right.T
 
 
-class Problem(Solvable[Settings]):
+class Problem(Bilinear[Settings]):
     def __init__(self, train: TrainingSet, settings: Settings) -> None:
-        self.transform, self._prepare = unit_spaces(train, settings)
-        self._semantics = train.semantics
-        self._equation = Sylvester(train.through(self.transform), self._prepare(train.semantics))
+        self.transform, self.prepare = unit_spaces(train, settings)
+        self.semantics = self.prepare(train.semantics)
+        self._equation = Sylvester(train.through(self.transform), self.semantics)
 
-    def class_weights(self, settings: Settings) -> Chain:
+    def solve(self, settings: Settings) -> Affine | Chain:
         """A row's own length changes no cosine's rank, so both directions end in a product."""
-        weights = Chain(self._prepare, linear(self._equation.solve(settings.encoder_weight or 1)))
+        weights = linear(self._equation.solve(settings.encoder_weight or 1))
         return (
             weights if settings.direction == "encoder" else Chain(weights, UnitLength(root=False))
         )
-
-    def scores(self, settings: Settings) -> Affine:
-        return linear(self.class_weights(settings)(self._semantics).T)
 
 
 def choose(folds: Folds, settings: Settings) -> Settings:
     return choose_by_top1(folds, settings, GRID, Problem)
 
 
-def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
-    weights = (problem := Problem(train, settings)).class_weights(settings)
-    return Fit(problem.transform, weights.model(train.semantics.shape[1], "generator"))
+fit = Problem.fit

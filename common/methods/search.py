@@ -15,7 +15,9 @@ from common.data.splits import Folds
 from common.evaluation.metrics import nearest_prototype_accuracy, top1
 from common.features import scaling
 from common.features.semantics import fit_kernel_ridge, fit_semantic_transform, has_mixed_units
-from common.features.steps import Chain, RowMap
+from common.features.steps import Affine, Chain, RowMap, linear
+from common.methods.fit import Fit
+from common.randomness import Seed
 from common.settings import FitSettings
 
 S = TypeVar("S", bound=FitSettings)
@@ -93,6 +95,26 @@ class Solvable(ABC, Generic[S]):
     @abstractmethod
     def scores(self, settings: S) -> RowMap:
         """From transformed rows to every class's score."""
+
+
+class Bilinear(Solvable[S]):
+    """A class's score is the product of a row and of weights that its vector gives."""
+
+    prepare: Chain
+    # Every class's, prepared.
+    semantics: np.ndarray
+
+    @abstractmethod
+    def solve(self, settings: S) -> Affine | Chain:
+        """From a prepared class vector to its weights."""
+
+    def scores(self, settings: S) -> Affine:
+        return linear(self.solve(settings)(self.semantics).T)
+
+    @classmethod
+    def fit(cls: Any, train: TrainingSet, settings: S, seed: Seed) -> Fit:
+        generator = Chain((problem := cls(train, settings)).prepare, problem.solve(settings))
+        return Fit(problem.transform, generator.model(train.semantics.shape[1], "generator"))
 
 
 def choose_by_top1(

@@ -9,12 +9,10 @@ from scipy.optimize import minimize
 
 from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds
-from common.features.steps import Affine, Chain, Exp, LogSoftmax, linear, nearness_to, times
+from common.features.steps import Chain, Exp, LogSoftmax, linear, nearness_to, times
 from common.methods.descent import unit_spaces
-from common.methods.fit import Fit
-from common.methods.search import Solvable, choose_by_top1
+from common.methods.search import Bilinear, choose_by_top1
 from common.methods.settings import BILINEAR, RivalSettings
-from common.randomness import Seed
 from common.settings import Values, setting
 
 GRID = {"phantom_sharpness": (1.0, 0.3, 3.0), "weight_penalty": (1e-3, 3e-4, 3e-3)}
@@ -54,7 +52,7 @@ def one_versus_other(examples: Examples, penalty: float) -> np.ndarray:
     return found.x.reshape(-1, signs.shape[1])
 
 
-class Problem(Solvable[Settings]):
+class Problem(Bilinear[Settings]):
     """The phantoms lie at the seen classes' vectors.
 
     The ridge is on the real classifiers, so those are fitted first, and the phantoms' follow.
@@ -62,23 +60,18 @@ class Problem(Solvable[Settings]):
 
     def __init__(self, train: TrainingSet, settings: Settings) -> None:
         self.transform, self.prepare = unit_spaces(train, settings)
-        self._semantics, self._seen = self.prepare(train.semantics), train.seen
+        self.semantics, self._seen = self.prepare(train.semantics), train.seen
         self._classifiers = cache(partial(one_versus_other, train.through(self.transform)))
 
     def solve(self, settings: Settings) -> Chain:
         """From a prepared class vector to its classifier."""
-        shares = mixing(seen := self._semantics[self._seen], settings.phantom_sharpness or 1)
+        shares = mixing(seen := self.semantics[self._seen], settings.phantom_sharpness or 1)
         classifiers = self._classifiers(settings.weight_penalty).T
         return Chain(shares, linear(np.linalg.lstsq(shares(seen), classifiers, rcond=1e-5)[0]))
-
-    def scores(self, settings: Settings) -> Affine:
-        return linear(self.solve(settings)(self._semantics).T)
 
 
 def choose(folds: Folds, settings: Settings) -> Settings:
     return choose_by_top1(folds, settings, GRID, Problem)
 
 
-def fit(train: TrainingSet, settings: Settings, seed: Seed) -> Fit:
-    generator = Chain((problem := Problem(train, settings)).prepare, problem.solve(settings))
-    return Fit(problem.transform, generator.model(train.semantics.shape[1], "generator"))
+fit = Problem.fit

@@ -5,14 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from common.data.dataset import TrainingSet
 from common.data.splits import Folds
-from common.features.steps import Affine, Chain, linear
+from common.features.steps import Affine, linear
 from common.methods import eszsl
-from common.methods.fit import Fit
 from common.methods.search import choose_by_top1
 from common.methods.settings import BILINEAR, RivalSettings
-from common.randomness import Seed
 from common.settings import Values, setting
 
 GRID = {
@@ -70,6 +67,4 @@ def choose(folds: Folds, settings: Any) -> Any:
     return choose_by_top1(folds, settings, GRID, Problem)
 
 
-def fit(train: TrainingSet, settings: Any, seed: Seed) -> Fit:
-    generator = Chain((problem := Problem(train, settings)).prepare, problem.solve(settings))
-    return Fit(problem.transform, generator.model(train.semantics.shape[1], "generator"))
+fit = Problem.fit

@@ -22,9 +22,9 @@ def interpolate(real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor) -> tf.Tensor:
     return mix * real + (1 - mix) * fake
 
 
-def row_norms(rows: tf.Tensor) -> tf.Tensor:
+def row_norms(rows: tf.Tensor, axis: int = 1) -> tf.Tensor:
     # The constant keeps the square root's derivative finite at zero.
-    return tf.sqrt(tf.reduce_sum(tf.square(rows), axis=1, keepdims=True) + 1e-12)
+    return tf.sqrt(tf.reduce_sum(tf.square(rows), axis, keepdims=True) + 1e-12)
 
 
 def gradient_penalty(critic: Critic, points: tf.Tensor, squared_norm: bool = False) -> tf.Tensor:
