@@ -47,6 +47,8 @@ setup(
             "keras<3.16",
             "huggingface_hub>=2.8",
             "imagecodecs>=2025.3",
+            "onnx>=1.17,<2",
+            "onnxruntime>=1.20,<2",
             "pillow-heif>=1.1",
             "safetensors>=0.4",
             "sentencepiece>=0.2",

@@ -65,7 +65,7 @@ def _shares_right(folder: Folder, order: np.ndarray | None = None) -> Iterator[f
             rows = sorting.questions[: min(at_once, lacking)] if order is None else order[:goal]
             answers |= {str(row): str(truth[row]) for row in rows}
             sorting = sorter.sort(pile, becomes, answers)
-        is_right = np.array(sorting.classes)[sorting.columns[:, 0]] == truth
+        is_right = np.array(sorting.guesses) == truth
         is_right[[*map(int, answers)]] = True
         yield 100 * is_right.mean()
 
@@ -120,7 +120,7 @@ def speed(pictures: int, settings: BenchmarkSettings) -> list[str]:
             with session.lock:
                 session.whole_sorting()
                 start = time.perf_counter()
-                session.skip(question["id"])
+                session.record(session.skip(question["id"]), "")
                 session.whole_sorting()
                 seconds = time.perf_counter() - start
         running.should_exit = True

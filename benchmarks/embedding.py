@@ -1,13 +1,14 @@
 """Embedding beside the publishers' own PyTorch code: the same vectors, and how much sooner.
 
-python -m benchmarks.embedding --images=DIR
+python -m benchmarks.embedding --images=DIR [--megapixels=12]
 """
 
-import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import timm
@@ -20,8 +21,8 @@ from common import device
 from common.command_line import parse_command, run_command
 from common.data.rows import blocks
 from common.embedding import hub
-from common.embedding.embedder import IN_PYTHON, in_threads
-from common.embedding.image_model import BATCH, ImageModel
+from common.embedding.embedder import IN_PYTHON
+from common.embedding.preprocessing import BATCH
 from common.embedding.siglip import TextTower
 from common.embedding.text_model import TextModel
 from common.inputs.photographs import photographs_at
@@ -52,18 +53,66 @@ class BenchmarkSettings(Group):
 
     images: str = setting("", "a folder of photographs", required=True)
     count: int = setting(48, "how many of them to time", at_least=1)
+    megapixels: int = setting(0, "only time them, enlarged to this size", at_least=0)
     rounds: int = setting(3, "interleaved timings of each side", at_least=1)
 
 
-def ours(name: str) -> Encode:
-    model = ImageModel(IN_PYTHON.locate(name))
+def ours(*names: str) -> Encode:
+    """As the commands embed, with a cache that is empty each time."""
 
     def encode(paths: Sequence[Path]) -> np.ndarray:
-        pictures = in_threads(model.preprocessing.pixels, paths)
-        batches = ([next(pictures) for _ in paths[each]] for each in blocks(len(paths), BATCH))
-        return np.concatenate([model.vectors(batch) for batch in batches])
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            mock.patch("platformdirs.user_cache_dir", return_value=scratch),
+        ):
+            return IN_PYTHON.images(paths, *names).vectors
 
     return encode
+
+
+def pipeline(name: str, batch_size: int) -> Encode:
+    """SigLIP's whole model would want texts too, so the pipeline gets its image tower."""
+    repository = name.removeprefix(hub.HUB)
+    model = transformers.AutoModel.from_pretrained(repository)
+    run = transformers.pipeline(
+        "image-feature-extraction",
+        getattr(model, "vision_model", model),
+        image_processor=transformers.AutoImageProcessor.from_pretrained(repository),
+    )
+    return lambda paths: np.array(run([*map(str, paths)], pool=True, batch_size=batch_size))
+
+
+def enlarged(paths: Sequence[Path], megapixels: int, folder: Path) -> list[Path]:
+    """With a sensor's noise, so that they are as large, and as slow to decode, as a camera's."""
+    side = round((megapixels * 1e6 / 12) ** 0.5)
+    noise = np.random.default_rng(0).integers(-8, 9, (3 * side, 4 * side, 3), np.int16)
+    for number, path in enumerate(paths):
+        pixels = np.asarray(Image.open(path).convert("RGB").resize((4 * side, 3 * side))) + noise
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+            folder / f"{number}.jpg", quality=90
+        )
+    return sorted(folder.iterdir())
+
+
+def compare_speed(paths: Sequence[Path], rounds: int) -> None:
+    """The pipeline has whichever of two batch sizes is faster in each round."""
+
+    def milliseconds(encode: Encode) -> float:
+        start = time.perf_counter()
+        encode(paths)
+        return 1000 * (time.perf_counter() - start) / len(paths)
+
+    names = NAMES_ENCODER, IMAGE_ENCODER
+    sides = [ours(names[0]), ours(*names), *(pipeline(n, b) for n in names for b in (1, BATCH))]
+    for encode in sides:
+        encode(paths[:2])
+    times = np.array([[*map(milliseconds, sides)] for _ in range(rounds)])
+    peers = times[:, 2:].reshape(rounds, 2, 2).min(axis=2).cumsum(axis=1)
+    for title, own, peer in zip(("SigLIP 2", "With DINOv2"), times.T, peers.T, strict=False):
+        print(
+            f"{title}: {np.median(own):.0f} ms a file, against {np.median(peer):.0f} "
+            f"in the transformers pipeline: {np.median(peer / own):.1f} times"
+        )
 
 
 def publishers(name: str) -> Encode:
@@ -114,6 +163,13 @@ def main(arguments: list[str]) -> int:
     paths = photographs_at([Path(settings.images)])
     paths = paths[:: max(len(paths) // settings.count, 1)][: settings.count]
     device.start(RuntimeSettings(device="cpu"))
+    with tempfile.TemporaryDirectory() as scratch:
+        timed = (
+            enlarged(paths, settings.megapixels, Path(scratch)) if settings.megapixels else paths
+        )
+        compare_speed(timed, settings.rounds)
+    if settings.megapixels:
+        return 0
     cosines = {}
     for name in (*SENTENCE_ENCODERS, *SIGLIPS):
         vectors = (TextTower if name in SIGLIPS else TextModel)(IN_PYTHON.locate(name)).vectors(
@@ -121,22 +177,9 @@ def main(arguments: list[str]) -> int:
         )
         cosines[f"{name}, texts"] = least_cosine(vectors, publishers_texts(name))
 
-    def seconds(encode: Encode) -> float:
-        start = time.perf_counter()
-        encode(paths)
-        return (time.perf_counter() - start) / len(paths)
-
     for name in (RESNET, IMAGE_ENCODER, *SIGLIPS):
         sides = (ours(name), publishers(name))
         cosines[name] = least_cosine(*(encode(paths[: 2 * BATCH]) for encode in sides))
-        if name in (IMAGE_ENCODER, NAMES_ENCODER):
-            times = np.array([[*map(seconds, sides)] for _ in range(settings.rounds)])
-            own, peer = 1000 * np.median(times, axis=0)
-            ratio = statistics.median(times[:, 1] / times[:, 0])
-            print(
-                f"{name} in {IN_PYTHON.locate(name).precision}: {own:.0f} ms a file, "
-                f"against {peer:.0f} in PyTorch float32: {ratio:.2f} times"
-            )
     for name, cosine in cosines.items():
         print(f"{name}: least cosine with the publisher's vectors {cosine:.5f}")
     return int(min(cosines.values()) < 0.99)

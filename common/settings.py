@@ -20,12 +20,12 @@ TEXT_ENCODER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # How pictures and texts are prepared for an encoder. Raise it when a change alters the vectors.
 # A stored model keeps its own, and 1 is that of run folders of format 2.
-RECIPE = 3
+RECIPE = 4
 DEVICES = ("auto", "gpu", "cpu")
 MEAN_CLASSIFIERS = ("centroid", "dot")
 FIGURE_FORMATS = ("png", "pdf", "svg")
 ENCODER_HELP = "a KerasHub preset, an hf:// name or a folder"
-RECIPE_HELP = "1 gives the vectors of models that were saved in format 2, and 2 those of format 3"
+RECIPE_HELP = "1 and 2 give the vectors of formats 2 and 3, and 3 keeps to float32"
 NAMES_HELP = "the SigLIP model that matches photographs with names: an hf:// name or a folder"
 PROMPT_HELP = "the words around a class's name, which goes where {} is"
 

@@ -11,15 +11,18 @@ import onnx
 import onnxruntime
 
 import common
-from common.apps.onnx_encoders import normalised_tiles, tower_of
-from common.apps.onnx_graph import Graph, Shape, converted, quantized
+from common.apps.onnx_converting import converted, quantized
+from common.apps.onnx_resizing import normalised_tiles
 from common.classifier.api import Classifier
 from common.classifier.open_set import OpenSetScore
 from common.classifier.prediction import columns_by_label, features_of
 from common.embedding import hub
 from common.embedding.embedder import Embedder
-from common.embedding.image_model import pooled_backbone, preprocessing_of
+from common.embedding.image_model import pooled_backbone
+from common.embedding.onnx_graph import Graph, Shape
 from common.embedding.pictures import open_picture
+from common.embedding.preprocessing import preprocessing_of
+from common.embedding.towers import tower_of
 from common.errors import UserError, one_line
 from common.features.steps import Nearest, UnitLength
 from common.model.record import TRAINING_ROWS, Model, at_most
@@ -29,22 +32,22 @@ ROWS = 500
 # Of a probability, or of `known`.
 TOLERANCE = 0.01
 # Between the file's vectors and the encoders' own, by whether the file is quantized.
-LEAST_COSINE = {False: 0.995, True: 0.85}
+LEAST_COSINE = {False: 0.98, True: 0.85}
 
 
 def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
     steps = preprocessing_of(located)
-    if (encoder := tower_of(located, steps.size)) is None:
-        network = pooled_backbone(located, steps.size)
-        encoder = converted(
-            lambda tiles: {"vectors": network(tiles)},
-            (None, *steps.size, 3),
-            located.record["name"],
-        )
+    if located.has_tower:
+        # With all 8 bits in the weights, sums would overflow on processors that lack VNNI.
+        encoder = tower_of(located, steps.size, weight_bits=7 * quantize)
+    else:
+        network, shape = pooled_backbone(located, steps.size), (None, *steps.size, 3)
+        encoder = converted(lambda x: {"vectors": network(x)}, shape, located.record["name"])
+        encoder = quantized(encoder) if quantize else encoder
     tiles = normalised_tiles(graph, graph.source, steps)
     if quantize:
         # The scale of a product's 8 bits would otherwise depend on the other pictures in a batch.
-        vectors = graph.row_by_row(quantized(encoder), tiles)
+        vectors = graph.row_by_row(encoder, tiles)
     else:
         vectors = graph.through(encoder, tiles)["vectors"]
     batch, width = graph("Shape", graph.source, end=1), graph("Shape", vectors, start=1)

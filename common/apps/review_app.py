@@ -7,47 +7,44 @@ import io
 import itertools
 import mimetypes
 import threading
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal
 
 from fastapi import Body, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
+from common.apps.saving import SORTED_TABLE, Sorted
 from common.apps.server import application, refusal
-from common.apps.session import Conflict, Session
-from common.apps.sorted_folders import sort_into
+from common.apps.session import Conflict, Event, Session, stamp_of
 from common.apps.sorting import Sorting
-from common.classifier.api import Classifier
 from common.data.class_names import NO_CLASS
 from common.embedding.pictures import thumbnail
 from common.errors import one_line
 from common.evaluation.metrics import interval_of_share
-from common.files import write_csv, write_rows
-from common.formats import REVIEW_MODEL
-from common.model.record import Model
+from common.files import write_rows
 
-KEYS, UNREADABLE_SHOWN = 9, 200
+KEYS, UNREADABLE_SHOWN, DOUBTFUL = 9, 200, 0.7
 Json = dict[str, Any]
-SORTED_TABLE, FOLDERS = "sorted.csv", "folders"
+
 PAGE = Path(__file__).with_name("page")
 PUBLIC = ("/page/",)
 MOST_BYTES = 50_000_000
-SIDES = {"small": 320, "large": 1400}
+SIDES = {"small": 320, "large": 1400, "full": 8192}
 MEDIA_TYPES = {
     ".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"
 }  # fmt: skip
 Text = Annotated[str, Body(embed=True)]
+Number = Annotated[int, Body(embed=True)]
+Flag = Annotated[bool, Body(embed=True)]
 
 
 def classes_now(session: Session, sorting: Sorting) -> list[str]:
     """Each row's class: the person's, or else the model's."""
-    answers, classes = session.decisions.answers, sorting.classes
-    guesses = zip(sorting.pile.digests, sorting.columns[:, 0].tolist(), strict=True)
-    return [answers.get(picture) or classes[column] for picture, column in guesses]
+    return [*map(session.decisions.answers.get, sorting.pile.digests, sorting.guesses)]
 
 
 def _picture(sorting: Sorting, row: int) -> Json:
@@ -80,7 +77,7 @@ def question(session: Session, preferred: str = "") -> Json | None:
 
 def _check(session: Session) -> Json | None:
     decisions, rows = session.decisions, session.sorting.pile.rows if session.sorting else {}
-    if not (guesses := decisions.check):
+    if not (session.is_whole and (guesses := decisions.check)):
         return None
     right = [
         decisions.answers[e] == guess for e, guess in guesses.items() if e in decisions.answers
@@ -92,6 +89,7 @@ def _check(session: Session) -> Json | None:
         "right": sum(right),
         "interval": interval_of_share(sum(right), len(right)) if right else None,
         "answersSince": decisions.answers_since_check,
+        "stamp": stamp_of(guesses),
     }
 
 
@@ -99,11 +97,21 @@ def overview(session: Session) -> Json:
     sorting, progress, answers = session.sorting, session.progress, session.decisions.answers
     counts = Counter(classes_now(session, sorting) if sorting else ())
     confirmed = Counter(n for each, n in answers.items() if sorting and each in sorting.pile.rows)
-    unreadable = [*progress.unreadable.items()]
+    unreadable, answered, doubtful = (
+        [*progress.unreadable.items()],
+        defaultdict(list),
+        Counter[str](),
+    )
+    for picture, name in answers.items():
+        answered[name].append(picture)
+    if sorting:
+        guesses = zip(sorting.pile.digests, sorting.guesses, sorting.sureness, strict=True)
+        doubtful.update(name for e, name, sure in guesses if sure < DOUBTFUL and e not in answers)
     return {
         "version": session.sorted_version,
         "isSorted": session.is_sorted,
-        "isLoading": session.is_loading,
+        "isLoading": not session.is_whole,
+        "rejects": session.decisions.rejects,
         "problems": [*session.problems.values()],
         "files": {"done": progress.done, "total": progress.total, "unreadable": len(unreadable)},
         "unreadable": [f"{path}: {why}" for path, why in unreadable[:UNREADABLE_SHOWN]],
@@ -111,6 +119,11 @@ def overview(session: Session) -> Json:
         "confirmed": confirmed.total(),
         "classes": [
             {"name": name, "count": counts[name], "confirmed": confirmed[name]}
+            | {
+                "doubtful": doubtful[name],
+                "answers": len(answered[name]),
+                "stamp": stamp_of(answered[name]),
+            }
             for name in (*session.decisions.classes, NO_CLASS)
         ],
         "check": _check(session),
@@ -121,7 +134,7 @@ def pictures_of(session: Session, name: str) -> list[Json]:
     """The least sure first, and the confirmed ones last."""
     if not (sorting := session.sorting):
         return []
-    answers, shares = session.decisions.answers, sorting.shares[:, 0].tolist()
+    answers, shares = session.decisions.answers, sorting.sureness
     found = [
         _picture(sorting, row)
         | {"probability": shares[row], "answer": answers.get(sorting.pile.digests[row])}
@@ -131,55 +144,7 @@ def pictures_of(session: Session, name: str) -> list[Json]:
     return sorted(found, key=lambda each: (each["answer"] is not None, each["probability"]))
 
 
-class Entry(NamedTuple):
-    file: Path
-    name: str
-    probability: float
-    by: str
-
-
-@dataclass(frozen=True)
-class Sorted:
-    lines: list[Entry]
-    model: Model
-
-    @classmethod
-    def of(cls, session: Session) -> Self:
-        with session.lock:
-            sorting = session.whole_sorting()
-            names, answers = classes_now(session, sorting), session.decisions.answers
-            lines = [
-                Entry(file, name, 1.0, "person")
-                if picture in answers
-                else Entry(file, name, round(float(share), 4), "model")
-                for picture, files, name, share in zip(
-                    sorting.pile.digests,
-                    sorting.pile.files,
-                    names,
-                    sorting.shares[:, 0],
-                    strict=True,
-                )
-                for file in files
-            ]
-        return cls(sorted(lines), sorting.model)
-
-    def table(self) -> list[tuple]:
-        """As in `zsl predict`, a picture that is of no class has an empty one."""
-        rows = ((str(e.file), e.name * (e.name != NO_CLASS), *e[2:]) for e in self.lines)
-        return [("file", "class", "probability", "by"), *rows]
-
-    def write(self, folder: Path, pictures: str) -> list[Path]:
-        """`pictures` is "copy", "link" or "none". Returns what was written."""
-        write_csv(folder / SORTED_TABLE, self.table())
-        Classifier(self.model).save(folder / REVIEW_MODEL)
-        if pictures == "none":
-            return [folder / SORTED_TABLE, folder / REVIEW_MODEL]
-        present = [(each.file, each.name) for each in self.lines if each.file.exists()]
-        sort_into(folder / FOLDERS, present, link=pictures == "link")
-        return [folder / SORTED_TABLE, folder / REVIEW_MODEL, folder / FOLDERS]
-
-
-def review_app(session: Session) -> FastAPI:
+def review_app(session: Session, piles: Sequence[Path] = ()) -> FastAPI:
     app, saving = application("zsl review", openapi_url=None), threading.Lock()
     # Windows takes these from its registry, where they may be wrong, and browsers go by them.
     for ending, kind in MEDIA_TYPES.items():
@@ -188,30 +153,37 @@ def review_app(session: Session) -> FastAPI:
 
     @app.exception_handler(Conflict)
     def of_conflict(request: Request, error: Conflict) -> JSONResponse:
-        return refusal(409, one_line(error))
+        return JSONResponse({"detail": one_line(error), "clashes": error.clashes}, 409)
 
     @app.exception_handler(OSError)
     def of_disk(request: Request, error: OSError) -> JSONResponse:
         return refusal(507, one_line(error))
 
-    def state(event: int | None = None, preferred: str = "") -> JSONResponse:
-        found = overview(session) | {"question": question(session, preferred)}
-        return JSONResponse(found | {"event": event})
+    @app.exception_handler(RequestValidationError)
+    def of_shape(request: Request, error: RequestValidationError) -> JSONResponse:
+        return refusal(422, "the server does not understand this page: reload it")
 
-    def after(decide: Callable[[], int]) -> JSONResponse:
+    def state(tab: str, preferred: str = "") -> JSONResponse:
+        found = overview(session) | {"question": question(session, preferred)}
+        if last := session.undoable(tab):
+            told = {key: value for key, value in last[1].items() if isinstance(value, str | bool)}
+            found["undo"] = told | {"event": last[0], "count": len(last[1].get("pictures", ()))}
+        return JSONResponse(found)
+
+    def after(tab: str, decide: Callable[[], Event]) -> JSONResponse:
         with session.lock:
-            event = decide()
+            session.record(decide(), tab)
             session.wait_a_moment()
-            return state(event)
+            return state(tab)
 
     @app.get("/")
     def page() -> FileResponse:
         return FileResponse(PAGE / "index.html")
 
     @app.get("/state")
-    def get_state() -> JSONResponse:
+    def get_state(tab: str = "") -> JSONResponse:
         with session.lock:
-            return state()
+            return state(tab)
 
     @app.get("/pictures")
     def pictures(name: str) -> JSONResponse:
@@ -219,7 +191,7 @@ def review_app(session: Session) -> FastAPI:
             return JSONResponse(pictures_of(session, name))
 
     @app.get("/picture/{digest}")
-    def picture(digest: str, size: Literal["small", "large"] = "small") -> Response:
+    def picture(digest: str, size: Literal["small", "large", "full"] = "small") -> Response:
         pile = session.sorting.pile if session.sorting else None
         files = pile.files[pile.rows[digest]] if pile and digest in pile.rows else ()
         if not (jpeg := next(filter(None, (thumbnail(each, SIDES[size]) for each in files)), None)):
@@ -230,39 +202,45 @@ def review_app(session: Session) -> FastAPI:
 
     @app.post("/answer")
     def answer(
-        shown: Annotated[dict[str, str | None], Body(min_length=1)],
-        name: Text,
-        is_new: Annotated[bool, Body(alias="isNew")] = False,
+        shown: dict[str, str | None], name: Text, isNew: Flag = False, tab: str = ""
     ) -> JSONResponse:
-        return after(lambda: session.answer(shown, name, is_new))
+        return after(tab, lambda: session.answer(shown, name, isNew))
 
     @app.post("/skip")
-    def skip(picture: Text) -> JSONResponse:
-        return after(lambda: session.skip(picture))
+    def skip(picture: Text, tab: str = "") -> JSONResponse:
+        return after(tab, lambda: session.skip(picture))
 
     @app.post("/class")
     def change_class(
         do: Annotated[Literal["add", "rename", "merge", "remove"], Body()],
         name: Text,
         to: Text = "",
+        stamp: Number = 0,
+        tab: str = "",
     ) -> JSONResponse:
-        return after(lambda: session.change_class(do, name, to))
+        return after(tab, lambda: session.change_class(do, name, to, stamp))
 
     @app.post("/check")
-    def check() -> JSONResponse:
-        return after(session.start_check)
+    def check(stamp: Number = 0, tab: str = "") -> JSONResponse:
+        return after(tab, lambda: session.start_check(stamp))
+
+    @app.post("/reject")
+    def reject(on: Flag, tab: str = "") -> JSONResponse:
+        return after(tab, lambda: {"do": "reject", "on": on})
 
     @app.post("/undo")
-    def undo(event: Annotated[int, Body(embed=True)]) -> JSONResponse:
+    def undo(event: Number, tab: str = "") -> JSONResponse:
         with session.lock:
             undone = session.undo(event)
             session.wait_a_moment()
-            return state(preferred=next(iter(undone.get("pictures", ())), ""))
+            return state(tab, next(iter(undone.get("pictures", ())), ""))
 
     @app.post("/save")
-    def save(pictures: Annotated[Literal["none", "copy", "link"], Body(embed=True)]) -> list[str]:
+    def save(
+        pictures: Annotated[Literal["none", "copy", "link"], Body()], xmp: Flag = False
+    ) -> list[str]:
         with saving:
-            return [*map(str, Sorted.of(session).write(session.folder, pictures))]
+            return Sorted.of(session).write(session.folder, piles, pictures, xmp)
 
     @app.get(f"/{SORTED_TABLE}")
     def table() -> Response:

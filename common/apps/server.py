@@ -93,14 +93,15 @@ class Guard:
         return f"the request is over the limit of {self.most_bytes / 1e6:g} MB"
 
     def _refusal(self, request: Request) -> JSONResponse | None:
-        headers = request.headers
+        headers, path = request.headers, request.scope["path"]
         if not self._is_own_host(host := headers.get("host", "")):
             return refusal(403, "the Host header does not name this machine")
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return refusal(403, "requests from other sites are refused")
         given = headers.get("authorization", "").removeprefix("Bearer ")
         given = request.query_params.get("token", given)
-        is_guarded = self.token and not request.scope["path"].startswith(self.public)
+        # The review's page holds nothing of the user's, and says what to do about a wrong token.
+        is_guarded = self.token and not (path == "/" or path.startswith(self.public))
         if is_guarded and not secrets.compare_digest(given.encode(), self.token.encode()):
             return refusal(401, "the token is missing or wrong", **{"WWW-Authenticate": "Bearer"})
         if int(headers.get("content-length", 0)) > self.most_bytes:

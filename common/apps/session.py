@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,7 @@ class Decisions:
         self.skipped: set[str] = set()
         # The latest random check: each picture's class by the model, as it was before any answer.
         self.check: dict[str, str] = {}
-        self.answers_since_check = 0
+        self.answers_since_check, self.rejects = 0, False
         for event in events:
             self.apply(event)
 
@@ -113,14 +114,31 @@ class Decisions:
             case "check":
                 self.check, self.answers_since_check = dict(event["guesses"]), 0
                 self.skipped -= self.check.keys()
+            case "reject":
+                self.rejects = event["on"]
 
     def _add(self, name: str) -> None:
         if name != NO_CLASS and name not in self.becomes.values():
             self.becomes[self._spellings.setdefault(normalise(name), name)] = name
 
 
+def stamp_of(pictures: Iterable[str]) -> int:
+    """A page sends it back, to show which pictures it knew of."""
+    return zlib.crc32("".join(pictures).encode())
+
+
+def _builds_on(later: Event, event: Event) -> bool:
+    """Whether undoing `event` would change what `later` did, or not be seen."""
+    if "pictures" in later and "pictures" in event:
+        return not set(event["pictures"]).isdisjoint(later["pictures"])
+    ours, theirs = ({each.get("class", each["do"]), each.get("to")} for each in (event, later))
+    return bool(ours & theirs - {None})
+
+
 class Conflict(UserError):
     """What the page showed is no longer so."""
+
+    clashes: Sequence[str] = ()
 
 
 class Session:
@@ -129,7 +147,10 @@ class Session:
     def __init__(self, folder: Path, classes: Sequence[str], progress: Progress) -> None:
         self.folder, self.progress, self.lock = folder, progress, threading.Condition()
         self._first_classes, self._journal = classes, Journal(folder)
-        self.decisions = Decisions(classes, self._journal.events().values())
+        self._events = self._journal.events()
+        self.decisions = Decisions(classes, self._events.values())
+        # The events up to this one are from before a restart.
+        self._inherited = max(self._events, default=0)
         self.sorting: Sorting | None = None
         self.is_loading = True
         # Why the embedding or the last sorting failed.
@@ -197,7 +218,13 @@ class Session:
                 if self._is_closed or not self._pile:
                     return
                 now, version, start = self.decisions, self.version, time.monotonic()
-                given = self._pile, dict(now.becomes), dict(now.answers), set(now.skipped)
+                given = (
+                    self._pile,
+                    dict(now.becomes),
+                    dict(now.answers),
+                    set(now.skipped),
+                    now.rejects,
+                )
             sorting = self.sorting
             with self._reporting("sorting"):
                 sorting = sorter.sort(*given)
@@ -214,6 +241,12 @@ class Session:
     def is_sorted(self) -> bool:
         return self.sorted_version == self.version
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the sorting has every picture that it will get."""
+        has_all = self.sorting and self.sorting.pile is self._pile
+        return not self.is_loading and bool(has_all or self.problems)
+
     def wait_a_moment(self) -> None:
         """For the sorting, if it is likely to be done in time."""
         if self._sorting_seconds < PATIENCE_SECONDS:
@@ -228,13 +261,13 @@ class Session:
             raise Conflict("; ".join(self.problems.values()))
         return self.sorting
 
-    # Deciding. Each method returns the number by which it can be undone.
-
-    def _record(self, event: Event) -> int:
-        number = self._journal.add(event)
+    def record(self, event: Event, tab: str) -> None:
+        event |= {"tab": tab}
+        self._events[self._journal.add(event)] = event
         self.decisions.apply(event)
         self._changed()
-        return number
+
+    # Deciding. Each method returns an event, for `record`.
 
     def _require_pictures(self, pictures: Iterable[str]) -> None:
         if not self._pile or any(each not in self._pile.rows for each in pictures):
@@ -252,58 +285,72 @@ class Session:
             raise UserError(f"there is a class “{others[position]}” already")
         return name
 
-    def answer(self, shown: Mapping[str, str | None], name: str, is_new: bool = False) -> int:
+    def answer(self, shown: Mapping[str, str | None], name: str, is_new: bool = False) -> Event:
         """`shown` has the answer that the page knew for each picture. No other is overwritten."""
+        if not shown:
+            raise UserError("no picture is selected")
         self._require_pictures(shown)
         if is_new:
             name = self._new_name(name)
         elif name != NO_CLASS:
             self._require_class(name)
-        for picture, known in shown.items():
-            if (now := self.decisions.answers.get(picture)) not in (known, name, None):
-                raise Conflict(
-                    f"another tab has answered “{now}” meanwhile, so nothing was changed"
-                )
-        return self._record({"do": "answer", "pictures": [*shown], "class": name})
+        now = self.decisions.answers
+        if clashes := [each for each, known in shown.items() if now.get(each) not in (known, None)]:
+            error = Conflict(
+                f"another tab has answered “{now[clashes[0]]}” for {len(clashes):,} of these"
+            )
+            error.clashes = clashes
+            raise error
+        return {"do": "answer", "pictures": [*shown], "class": name}
 
-    def skip(self, picture: str) -> int:
+    def skip(self, picture: str) -> Event:
         self._require_pictures([picture])
-        return self._record({"do": "skip", "pictures": [picture]})
+        return {"do": "skip", "pictures": [picture]}
 
-    def change_class(self, do: str, name: str, to: str = "") -> int:
+    def change_class(self, do: str, name: str, to: str = "", stamp: int = 0) -> Event:
+        """`stamp` is that of the class's answers, as the page knew them."""
         if do == "add":
-            return self._record({"do": do, "class": self._new_name(name)})
+            return {"do": do, "class": self._new_name(name)}
         self._require_class(name)
+        if stamp != stamp_of(each for each, its in self.decisions.answers.items() if its == name):
+            raise Conflict(f"another tab has changed the answers of “{name}” meanwhile")
         if do == "rename":
-            return self._record({"do": do, "class": name, "to": self._new_name(to, name)})
+            return {"do": do, "class": name, "to": self._new_name(to, name)}
         if len(self.decisions.classes) <= 2:
             raise UserError("two classes must be left: add another first")
         if do == "remove":
-            return self._record({"do": do, "class": name})
+            return {"do": do, "class": name}
         self._require_class(to)
         if normalise(to) == normalise(name):
             raise UserError("choose another class to merge it into")
-        return self._record({"do": do, "class": name, "to": to})
+        return {"do": do, "class": name, "to": to}
 
-    def start_check(self) -> int:
+    def start_check(self, stamp: int = 0) -> Event:
         """The guesses are stored now, before the answers can teach the model."""
         sorting = self.whole_sorting()
+        if stamp != stamp_of(self.decisions.check):
+            raise Conflict("another tab has begun a check meanwhile")
         rest = [
             row for each, row in sorting.pile.rows.items() if each not in self.decisions.answers
         ]
         if not rest:
             raise UserError("every picture is confirmed, so there is nothing to check")
-        drawn, classes = (
-            secrets.SystemRandom().sample(rest, min(CHECKED, len(rest))),
-            sorting.classes,
-        )
-        guesses = {sorting.pile.digests[row]: classes[sorting.columns[row, 0]] for row in drawn}
-        return self._record({"do": "check", "guesses": guesses})
+        drawn = secrets.SystemRandom().sample(rest, min(CHECKED, len(rest)))
+        guesses = {sorting.pile.digests[row]: sorting.guesses[row] for row in drawn}
+        return {"do": "check", "guesses": guesses}
+
+    def undoable(self, tab: str) -> tuple[int, Event] | None:
+        """This tab's latest event, or else the latest from before the restart."""
+        latest = reversed(self._events.items())
+        return next((e for e in latest if e[0] <= self._inherited or e[1]["tab"] == tab), None)
 
     def undo(self, number: int) -> Event:
-        if (undone := (events := self._journal.events()).pop(number, None)) is None:
+        if (undone := self._events.get(number)) is None:
             raise Conflict("that was undone already")
+        if any(n > number and _builds_on(later, undone) for n, later in self._events.items()):
+            raise Conflict("another tab has changed the same pictures or class since")
         self._journal.undo(number)
-        self.decisions = Decisions(self._first_classes, events.values())
+        del self._events[number]
+        self.decisions = Decisions(self._first_classes, self._events.values())
         self._changed()
         return undone

@@ -1,19 +1,34 @@
-"""Copying or linking photographs into a folder for each class. No original is ever touched."""
+"""Photographs into a folder for each class, and XMP sidecars. No original is ever touched."""
 
+import contextlib
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Container, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
+from xml.sax.saxutils import escape
 
+from common.apps.changes import Changes
 from common.data.class_names import NO_CLASS, normalise
 from common.errors import UserError
-from common.files import atomic, read_json, write_json
-from common.inputs.photographs import PLACED
+from common.files import file_digest, read_json, write_json, write_text
+from common.inputs.photographs import NOT_PHOTOGRAPHS, PLACED, shared_start
 
+Classified = Sequence[tuple[Path, str]]
 NAME_BYTES = 150
 RESERVED_ON_WINDOWS = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)"
+ASIDE = "set aside"
+XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+ <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+  <rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/">
+   <dc:subject><rdf:Bag><rdf:li>{}</rdf:li></rdf:Bag></dc:subject>
+  </rdf:Description>
+ </rdf:RDF>
+</x:xmpmeta>
+"""
 
 
 def _safe(name: str) -> str:
@@ -23,14 +38,25 @@ def _safe(name: str) -> str:
     return "_" + name if re.match(RESERVED_ON_WINDOWS, name) else name
 
 
-def _free(stem: str, ending: str, taken: Container[str]) -> str:
-    """Letter case does not count, because many file systems ignore it."""
-    names = (f"{stem}{f' ({n})' * (n > 1)}{ending}" for n in itertools.count(1))
-    return next(name for name in names if normalise(name) not in taken)
+def _numbered(stem: Path) -> Iterable[str]:
+    return (f"{stem}{f' ({n})' * (n > 1)}" for n in itertools.count(1))
 
 
-def _stamp(path: Path) -> list[int]:
-    return [(status := path.lstat()).st_size, status.st_mtime_ns]
+def set_aside(changes: Changes, path: Path, name: Path) -> Path:
+    stems = _numbered(changes.folder / ASIDE / name.with_suffix(""))
+    target = next(Path(e + name.suffix) for e in stems if not os.path.lexists(e + name.suffix))
+    changes.move(path, target)
+    return target
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    with contextlib.suppress(OSError):
+        return (status := path.stat()).st_size, status.st_mtime_ns
+    return ()
+
+
+def _counted(what: str, paths: Sequence[Path]) -> list[str]:
+    return [f"{what} ({len(paths):,}), such as {paths[0]}."] if paths else []
 
 
 def require_apart(folder: Path, photographs: Iterable[Path]) -> None:
@@ -41,54 +67,122 @@ def require_apart(folder: Path, photographs: Iterable[Path]) -> None:
         raise UserError(f"{folder} holds some of the photographs themselves: sort into another")
 
 
-def _take_back(folder: Path) -> None:
-    """Removes what the last sorting placed, unless it was edited or is now the only copy."""
-    for name, (source, stamp) in read_json(folder / PLACED).items():
-        path = folder / name
-        is_inside = path.parent.resolve().parent == folder.resolve()
-        if (
-            is_inside
-            and os.path.lexists(path)
-            and (path.is_symlink() or _is_spare(path, source, stamp))
-        ):
-            path.unlink()
-            if not any(path.parent.iterdir()):
-                path.parent.rmdir()
+def _sidecars(classified: Classified) -> Callable[[Path], list[str]]:
+    """What follows a photograph's stem in its sidecars' names, as in a.xmp and a.jpg.json."""
+    endings = defaultdict(list)
+    for parent in {path.parent for path, _ in classified}:
+        for path in parent.glob("*.*"):
+            if path.suffix.lower() in NOT_PHOTOGRAPHS and path.is_file():
+                endings[path.with_suffix("")].append(path.suffix)
+    return lambda path: sorted(
+        {*endings[path.with_suffix("")], *(path.suffix + each for each in endings[path])}
+    )
 
 
-def _is_spare(copy: Path, source: str, stamp: list[int]) -> bool:
-    return os.path.isfile(source) and _stamp(copy) == stamp == _stamp(Path(source))
+def _has_xmp(endings: Iterable[str]) -> bool:
+    return any(each.lower().endswith(".xmp") for each in endings)
 
 
-def sort_into(folder: Path, classified: Sequence[tuple[Path, str]], link: bool = False) -> None:
-    """It replaces an earlier sorting, and leaves every other file where it is."""
+def write_sidecars(classified: Classified) -> list[str]:
+    """Beside each photograph that has a class and no XMP sidecar. Returns what to tell the user."""
+    sidecars = _sidecars(classified)
+    for path, name in classified:
+        if name not in ("", NO_CLASS) and not _has_xmp(sidecars(path)):
+            write_text(Path(f"{path}.xmp"), XMP.format(escape(name)))
+    having = [path for path, _ in classified if _has_xmp(sidecars(path))]
+    return _counted("Photographs that had an XMP sidecar keep it unchanged", having)
+
+
+def _survey(folder: Path, sources: Sequence[Path]) -> dict[str, list[Path]]:
+    """The folder's files by kind. A spare one is as it was placed, and is not the only copy."""
+    placed = read_json(folder / PLACED) if (folder / PLACED).exists() else {}
+    stamps, by_size, kinds = (
+        {(*s,) for _, s in placed.values()},
+        defaultdict(list),
+        defaultdict(list),
+    )
+    for source in sources if placed else ():
+        by_size[_stamp(source)[:1]].append(source)
+    digests = cache(lambda size: {*map(file_digest, by_size[size])})
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] != "." and name != ASIDE]
+        # A link in place of a folder would lead out of this one, so its name is taken too.
+        links = [name for name in folders if os.path.islink(Path(parent, name))]
+        for path in (Path(parent, name) for name in files + links if name[0] != "."):
+            entry, stamp = placed.get(path.relative_to(folder).as_posix()), _stamp(path)
+            if not entry:
+                kinds["moved" if stamp in stamps else "other"].append(path)
+            elif path.is_symlink() or (
+                stamp == tuple(entry[1])
+                and (
+                    not entry[0]
+                    or _stamp(Path(entry[0])) == stamp
+                    or file_digest(path) in digests(stamp[:1])
+                )
+            ):
+                kinds["spare"].append(path)
+            else:
+                kinds["kept"].append(path)
+    return kinds
+
+
+def sort_into(
+    changes: Changes,
+    folder: Path,
+    classified: Classified,
+    piles: Sequence[Path],
+    link: bool = False,
+    xmp: bool = False,
+) -> list[str]:
+    """Replaces an earlier sorting, keeping subfolders of `piles`. Returns what to tell the user."""
     require_apart(folder, (path for path, _ in classified))
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / PLACED).exists():
-        _take_back(folder)
-    # A link in place of a class's folder would lead out of this one.
-    taken = {normalise(e.name) for e in folder.iterdir() if e.is_symlink() or not e.is_dir()}
-    places, files, plan = dict[str, Path](), dict[str, set[str]](), dict[Path, Path]()
-    for name in sorted({name for _, name in classified}):
-        places[name] = folder / _free(_safe(name or NO_CLASS), "", taken)
-        taken.add(normalise(places[name].name))
-        files[name] = {normalise(each.name) for each in places[name].glob("*")}
-    for source, name in classified:
-        file = _free(_safe(source.stem), source.suffix[:20], files[name])
-        files[name].add(normalise(file))
-        plan[places[name] / file] = source.resolve()
-    # Written first, so that a sorting that was killed is taken back too.
-    placed = {t.relative_to(folder).as_posix(): (str(s), _stamp(s)) for t, s in plan.items()}
-    write_json(folder / PLACED, placed, compact=True)
-    for target, source in plan.items():
-        target.parent.mkdir(exist_ok=True)
-        if link:
-            target.symlink_to(source)
+    tops = [each.absolute() if each.is_dir() else each.absolute().parent for each in piles]
+    depth, sidecars = len(shared_start(top.parts for top in tops)), _sidecars(classified)
+    endings = {path: [path.suffix, *sidecars(path)] for path, _ in classified}
+    kinds = _survey(folder, [p.with_name(p.stem + e) for p, its in endings.items() for e in its])
+    taken = {normalise(str(e)) for e in (*kinds["other"], *kinds["kept"], folder / ASIDE)}
+    placed, before = dict[str, tuple](), {path: _stamp(path) for path in kinds["spare"]}
+
+    def claim(stem: Path, *endings: str) -> str:
+        """Letter case does not count, because many file systems ignore it."""
+        free = next(
+            n for n in _numbered(stem) if all(normalise(n + e) not in taken for e in endings)
+        )
+        taken.update(normalise(free + each) for each in endings)
+        return free
+
+    @cache
+    def place(*parts: str) -> Path:
+        return Path(claim(place(*parts[:-1]) / _safe(parts[-1]), "")) if parts else folder
+
+    def new(target: str, source: Path | None, text: str = "") -> None:
+        staged = changes.new(Path(target))
+        if not source:
+            staged.write_text(text, encoding="utf-8")
+        elif link:
+            staged.symlink_to(source)
         else:
-            _copy(source, target)
+            shutil.copyfile(source, staged)
+            os.utime(staged, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
+        placed[Path(target).relative_to(folder).as_posix()] = str(source or ""), _stamp(staged)
 
-
-def _copy(source: Path, target: Path) -> None:
-    with atomic(target, beside=target.parent.parent) as partial:
-        shutil.copyfile(source, partial)
-        os.utime(partial, ns=(source.stat().st_mtime_ns,) * 2)
+    for path, name in sorted(classified, key=lambda each: each[1]):
+        parent, own = place(name or NO_CLASS, *path.absolute().parts[depth:-1]), endings[path]
+        is_tagged = xmp and name not in ("", NO_CLASS) and not _has_xmp(own)
+        stem = claim(parent / _safe(path.stem), *own, *[f"{path.suffix}.xmp"] * is_tagged)
+        for ending in own:
+            new(stem + ending, path.with_name(path.stem + ending).resolve())
+        if is_tagged:
+            new(f"{stem}{path.suffix}.xmp", None, XMP.format(escape(name)))
+    write_json(changes.new(folder / PLACED), placed, compact=True)
+    # Copying may have taken long enough for a spare copy to be edited.
+    for path in (folder / PLACED, *(e for e, stamp in before.items() if _stamp(e) == stamp)):
+        changes.move(path)
+    aside = [set_aside(changes, path, path.relative_to(folder)) for path in kinds["moved"]]
+    having = [path for path, own in endings.items() if xmp and _has_xmp(own)]
+    return [
+        *_counted("Copies that you had moved are set aside", aside),
+        *_counted("Copies that were edited, or whose originals are gone, stay", kinds["kept"]),
+        *_counted("Other files in the folders are left alone", kinds["other"]),
+        *_counted("Photographs that had an XMP sidecar keep it unchanged", having),
+    ]

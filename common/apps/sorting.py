@@ -11,6 +11,8 @@ import numpy as np
 
 from common.classifier import questions
 from common.classifier.classes import regrouped, with_names
+from common.classifier.open_set import USUAL_LOSS, open_set_score
+from common.classifier.pooling import closest
 from common.classifier.prediction import best_of
 from common.classifier.teaching import with_examples
 from common.data.class_names import NO_CLASS
@@ -60,10 +62,10 @@ def growing(
     files, vectors = dict[str, list[Path]](), dict[str, np.ndarray]()
     count, published = FEWEST_AT_ONCE, 0
     while some := waiting[progress.done : progress.done + count]:
-        start, found = time.monotonic(), embedder.images(some, *model.provenance.image_encoders)
-        for row, digest, vector in zip(found.kept, found.digests, found.vectors, strict=True):
-            files.setdefault(digest, []).append(some[row])
-            vectors[digest] = vector
+        start = time.monotonic()
+        for each in closest(model, some, embedder):
+            files.setdefault(each.digest, []).append(some[each.position])
+            vectors[each.digest] = each.row
         progress.done += len(some)
         # Cached files go by quickly.
         count = min(2 * count, MOST_AT_ONCE) if time.monotonic() - start < 1 else FEWEST_AT_ONCE
@@ -85,6 +87,9 @@ class Sorting:
     shares: np.ndarray
     # The rows that are worth asking about, best first. The least sure follow them.
     questions: np.ndarray
+    # The model's class for each row, and how sure it is of that.
+    guesses: list[str]
+    sureness: list[float]
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -112,6 +117,7 @@ class Sorter:
         becomes: Mapping[str, str],
         answers: Mapping[str, str],
         skipped: Collection[str] = (),
+        rejects: bool = False,
     ) -> Sorting:
         labels = {pile.rows[each]: name for each, name in answers.items() if each in pile.rows}
         model = with_examples(
@@ -127,4 +133,10 @@ class Sorter:
         )
         doubts = questions.doubts_of(shares[rows])
         asked = questions.most_telling(model, pile.features, rows, doubts, QUESTIONS)
-        return Sorting(model, pile, columns, shares, np.append(asked, rows[np.argsort(-doubts)]))
+        guesses, sureness = np.array(model.head("all").classes, object)[columns[:, 0]], shares[:, 0]
+        if rejects and (open_set := open_set_score(model, "all")):
+            known = open_set(pile.features)
+            guesses[known < USUAL_LOSS] = NO_CLASS
+            sureness = np.where(known < USUAL_LOSS, 1 - known, sureness)
+        asked = np.append(asked, rows[np.argsort(-doubts)])
+        return Sorting(model, pile, columns, shares, asked, guesses.tolist(), sureness.tolist())

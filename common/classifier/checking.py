@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from common.classifier.pooling import closest
 from common.classifier.prediction import in_model_order, read_whole, scores_of
 from common.classifier.taught_heads import originals_among
 from common.classifier.teaching import has_learned, taught
@@ -83,8 +84,8 @@ def _photograph(answer: Answer, table: Path) -> Path:
 def _embedded(
     paths: list[Path], names: list[str], model: Model, embedder: Embedder
 ) -> tuple[np.ndarray, list[str]]:
-    found = embedder.images(paths, *model.provenance.image_encoders)
-    return found.vectors, [names[row] for row in found.kept]
+    found = [*closest(model, paths, embedder)]
+    return np.array([each.row for each in found]), [names[each.position] for each in found]
 
 
 def _from_features(listed: Labelled, model: Model) -> tuple[np.ndarray, list[str]]:

@@ -26,6 +26,8 @@ USUAL_LEAD = NormalDist(2.0, 1.8)
 TYPICAL_CLASSES = 5
 # Between two genuine scores that are nearer than this, rounding would decide.
 LEAST_GAP = 0.01
+# The share of genuine rows that rejecting may lose.
+USUAL_LOSS = 0.05
 
 
 @dataclass(frozen=True)

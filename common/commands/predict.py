@@ -1,51 +1,56 @@
 """zsl predict."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from common.apps.sorted_folders import require_apart, sort_into
+from common.apps.changes import Changes
+from common.apps.sorted_folders import require_apart, sort_into, write_sidecars
 from common.classifier.api import load_model
 from common.classifier.classes import from_names, with_descriptions, with_new_classes
-from common.classifier.open_set import OpenSetScore, open_set_score
+from common.classifier.open_set import USUAL_LOSS, OpenSetScore, open_set_score
+from common.classifier.pooling import AT_ONCE, by_event, by_group, closest, is_subject
 from common.classifier.prediction import Best, best_of, read_whole, scores_of, streamed
 from common.classifier.questions import questions
 from common.command_line import command, listed
 from common.data.class_names import ClassIndex
 from common.embedding.embedder import Embedder
 from common.errors import UserError, note
-from common.files import require_new, write_csv, write_text
+from common.evaluation.metrics import probabilities
+from common.files import require_new, write_csv, write_rows, write_text
 from common.inputs.arrays import as_named
-from common.inputs.class_lists import given_names, read_descriptions
+from common.inputs.class_lists import given_groups, given_names, read_descriptions
 from common.inputs.class_vectors import read_attributes
 from common.inputs.feature_files import Features
+from common.inputs.frames import CloserSettings, events_of, times_of
 from common.inputs.own import names_as_descriptions
 from common.inputs.photographs import photographs_at
 from common.model.record import Model
-from common.run.folder import files_of_run
+from common.run.folder import files_of_run, locked
 from common.settings import (
     DEVICES,
     NAMES_ENCODER,
     NAMES_HELP,
     PROMPT,
     PROMPT_HELP,
-    Group,
     setting,
 )
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
-    "reject", "sort_into", "ask",
+    "reject", "sort_into", "ask", "tiles", "boxes", "event_gap",
 )  # fmt: skip
-USUAL_LOSS = 0.05
+
 NAMES_SHOWN = 200
 
 
 @dataclass(frozen=True)
-class PredictSettings(Group):
+class PredictSettings(CloserSettings):
     """Prediction"""
 
     run_dir: Path | None = setting(None, "a saved model; without one, photographs go by --classes")
@@ -80,6 +85,11 @@ class PredictSettings(Group):
         None, "copy the photographs into a folder for each class, within this"
     )
     link: bool = setting(False, "--sort_into makes symbolic links in place of copies")
+    xmp: bool = setting(False, "write each class into a new XMP sidecar, beside any sorted copy")
+    times: bool = setting(False, "add each photograph's folder and EXIF time")
+    event_gap: float = setting(
+        0.0, "a folder's frames within this many seconds form an event, with one answer", at_least=0
+    )
     explain: bool = setting(False, "name the attributes that favour a class over the runner-up")
     report: Path | None = setting(
         None, "an HTML page to write, of the photographs by predicted class"
@@ -90,18 +100,18 @@ class PredictSettings(Group):
 def _check(settings: PredictSettings) -> None:
     if not (settings.run_dir or (settings.images and (settings.classes or settings.descriptions))):
         raise UserError("--run_dir is required, or else --images with --classes or --descriptions")
-    if not (settings.output or settings.ask or settings.sort_into):
+    if not (settings.output or settings.ask or settings.sort_into or settings.xmp):
         raise UserError("--output is required")
-    if settings.sort_into and not settings.images:
-        raise UserError("--sort_into copies photographs, so it needs --images")
+    for flag in ("sort_into", "report", "xmp", "times", "event_gap", "tiles", "boxes"):
+        if getattr(settings, flag) and not settings.images:
+            raise UserError(f"--{flag} is for photographs, so it needs --images")
     if settings.link and not settings.sort_into:
         raise UserError("--link goes with --sort_into")
     if settings.run_dir and (settings.prompt, settings.names_encoder) != (PROMPT, NAMES_ENCODER):
         raise UserError("a saved model keeps its own --prompt and --names_encoder")
     if bool(settings.features) == bool(settings.images):
         raise UserError("give either --features or --images")
-    if settings.report and not settings.images:
-        raise UserError("--report shows photographs, so it needs --images")
+
     if (
         settings.report
         and settings.output
@@ -114,7 +124,7 @@ def _require_inputs_safe(settings: PredictSettings, photographs: list[Path]) -> 
     if settings.sort_into:
         require_apart(settings.sort_into, photographs)
     classes = Path(settings.classes).expanduser()
-    given = (settings.features, settings.attributes, settings.descriptions, classes)
+    given = (settings.features, settings.attributes, settings.descriptions, settings.boxes, classes)
     inputs = [each for each in given if each and os.path.isfile(each)]
     inputs += files_of_run(settings.run_dir) if settings.run_dir else []
     for output in filter(None, (settings.output, settings.report)):
@@ -170,72 +180,133 @@ def _explanations(
     return {"runner_up": np.where(rival == own, "", names[rival]), "because": np.array(reasons)}
 
 
-def _columns(
-    model: Model,
-    blocks: Iterable[Features],
-    settings: PredictSettings,
-    open_set: OpenSetScore | None,
-) -> Iterator[dict[str, np.ndarray]]:
-    """The output's columns by heading, for successive blocks: `top_k` lines for each row."""
-    names, done = np.array(model.head(settings.among).classes, object), 0
-    shown, rejected = min(settings.top_k, len(names)), 0
-    temperature = model.head(settings.among).temperature
-    for block in blocks:
-        scores, first = scores_of(model, block.values, settings.among), done
-        for best in best_of(scores, shown + settings.explain, temperature, first):
-            own = slice(done - first, done - first + len(best.columns))
-            numbers, done = np.arange(done, first + own.stop), first + own.stop
-            columns = {} if settings.images else {"row": np.repeat(numbers, shown)}
-            ids = (
-                {block.id_heading: np.repeat(np.array(block.ids[own], object), shown)}
-                if block.ids
-                else {}
+def _photographs(
+    model: Model, paths: list[Path], settings: PredictSettings, embedder: Embedder
+) -> Iterator[Features]:
+    """A few whole events at a time. Without --event_gap, each frame is one."""
+    times = times_of(paths) if settings.times or settings.event_gap else None
+    events = [*events_of(paths, times or {}, settings.event_gap)] if settings.event_gap else []
+    numbers = [n for n, event in enumerate(events, 1) for _ in event] or range(len(paths))
+    paths = [path for event in events for path in event] or paths
+    by_event = itertools.groupby(closest(model, paths, embedder), lambda e: numbers[e.position])
+    while found := [e for _, event in itertools.islice(by_event, AT_ONCE) for e in event]:
+        files, about = [paths[each.position] for each in found], dict[str, list]()
+        if settings.tiles or settings.boxes:
+            about["box"] = [" ".join(f"{max(n, 0):.4g}" for n in each.box or ()) for each in found]
+        if times is not None:
+            about["folder"] = [str(each.parent) for each in files]
+            about["time"] = [times[each].isoformat(" ") if each in times else "" for each in files]
+        if events:
+            about["event"] = [numbers[each.position] for each in found]
+        yield Features(
+            np.array([e.row for e in found]), (), "file", [*map(str, files)], None, about
+        )
+
+
+class _Table:
+    """The output's lines: `top_k` for each row."""
+
+    def __init__(self, model: Model, settings: PredictSettings) -> None:
+        self.model, self.settings, head = model, settings, model.head(settings.among)
+        self.names, self.groups = np.array(head.classes, object), given_groups(settings.classes)
+        self.shown, self.done, self.rejected = min(settings.top_k, len(self.names)), 0, 0
+        is_needed = settings.min_probability or settings.event_gap or self.groups
+        self.temperature = model.temperature(settings.among) if is_needed else head.temperature
+        self.open_set = (OpenSetScore if settings.reject else open_set_score)(model, settings.among)
+
+    def lines(self, blocks: Iterable[Features]) -> Iterator[Sequence]:
+        settings = self.settings
+        for block in blocks:
+            parts, first = scores_of(self.model, block.values, settings.among), self.done
+            # An event's frames must stay together.
+            for scores in [np.concatenate([*parts])] if settings.images else parts:
+                own = slice(self.done - first, self.done - first + len(scores))
+                columns = self._columns(block, own, scores)
+                yield from [list(columns)] * (not self.done)
+                self.done += len(scores)
+                cells = (
+                    np.repeat(e, self.shown) if e.ndim == 1 else e.flat for e in columns.values()
+                )
+                yield from zip(*cells, strict=True)
+
+    def _columns(self, block: Features, own: slice, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """Each has a cell for each row, or `top_k` of them."""
+        settings, shown, rows = self.settings, self.shown, block.values[own]
+        (best,) = best_of([scores], shown + settings.explain, self.temperature, self.done)
+        ids = {block.id_heading: np.array(block.ids[own], object)} if block.ids else {}
+        found = {"class": self.names[best.columns[:, :shown]], "score": best.scores[:, :shown]}
+        about = {
+            name: np.array(its, object) for name, its in block.other_text.items() if settings.images
+        }
+        # For features the first three columns never change.
+        numbers = {"row": self.done + np.arange(len(scores))}
+        columns = ids | found if settings.images else numbers | found | ids
+        is_none = about["box"] == "" if "box" in about else np.zeros(len(scores), bool)
+        if best.probabilities is not None:
+            columns["probability"] = best.probabilities[:, :shown]
+        if self.open_set:
+            columns["known"] = self.open_set(rows).astype(np.float32)
+            is_none |= columns["known"] < settings.reject
+        columns["class"][is_none], self.rejected = "", self.rejected + int(is_none.sum())
+        if settings.explain:
+            reasons = _explanations(self.model, settings.among, rows, best, shown)
+            columns |= {name: each.reshape(-1, shown) for name, each in reasons.items()}
+        if self.temperature and (self.groups or settings.event_gap):
+            about |= self._sums(
+                probabilities(scores, self.temperature), is_none, about.get("event")
             )
-            found = {"class": names[best.columns[:, :shown]], "score": best.scores[:, :shown]}
-            # For features the first three columns never change.
-            columns |= ids | found if settings.images else found | ids
-            is_rejected = np.zeros(len(numbers), bool)
-            if best.probabilities is not None:
-                columns["probability"] = best.probabilities[:, :shown]
-            if open_set:
-                known = open_set(block.values[own]).astype(np.float32)
-                columns["known"], is_rejected = np.repeat(known, shown), known < settings.reject
-            columns["class"][is_rejected], rejected = "", rejected + int(is_rejected.sum())
-            if settings.explain:
-                columns |= _explanations(model, settings.among, block.values[own], best, shown)
-            if settings.min_probability:
-                is_unsure = (columns["probability"] < settings.min_probability) & ~is_rejected[
-                    :, None
-                ]
-                columns["class"][is_unsure], columns["unsure"] = "", np.where(is_unsure, "yes", "")
-            yield {heading: column.ravel() for heading, column in columns.items()}
-    kind = "photographs" if settings.images else "rows"
-    note(
-        f"Classified {done:,} {kind} among {len(names):,} classes"
-        + f" into {settings.output}" * bool(settings.output)
-    )
-    if open_set and settings.reject:
-        note(f"Rejected {rejected:,} as of no listed class, {open_set.basis}")
+        if settings.min_probability:
+            is_unsure = (columns["probability"] < settings.min_probability) & ~is_none[:, None]
+            columns["class"][is_unsure], columns["unsure"] = "", np.where(is_unsure, "yes", "")
+        return columns | about
+
+    def _sums(self, shares: np.ndarray, is_none: np.ndarray, events: Any) -> dict[str, np.ndarray]:
+        found = {}
+        if self.groups:
+            found["group", "group_probability"] = (
+                *by_group(shares, self.names, self.groups),
+                is_none,
+            )
+        if events is not None:
+            has_subject = ~is_none & [*map(is_subject, self.names[shares.argmax(axis=1)])]
+            pooled, is_blank = (
+                by_event(shares, events, has_subject),
+                ~np.isin(events, events[~is_none]),
+            )
+            best = self.names[pooled.argmax(axis=1)]
+            found["event_class", "event_probability"] = best, pooled.max(axis=1), is_blank
+        columns = dict[str, np.ndarray]()
+        for headings, (names, share, is_blank) in found.items():
+            names[is_blank | (share < self.settings.min_probability)] = ""
+            columns |= dict(zip(headings, (names, share), strict=True))
+        return columns
 
 
-def _lines(blocks: Iterable[dict[str, np.ndarray]]) -> Iterator[Sequence]:
-    for number, columns in enumerate(blocks):
-        yield from [list(columns)] * (not number)
-        yield from zip(*columns.values(), strict=True)
+def _write_growing(output: Path, lines: Iterable[Sequence]) -> None:
+    """Photographs take hours, so the rows so far can be read, and outlast a kill."""
+    growing = output.with_stem(f"{output.stem}.unfinished")
+    with growing.open("w", 1, "utf-8", newline="") as file:
+        write_rows(file, lines)
+    growing.replace(output)
 
 
-def _file_photographs(header: Sequence, lines: list[Sequence], settings: PredictSettings) -> None:
+def _file_photographs(lines: list[dict[str, Any]], settings: PredictSettings) -> None:
     """`lines` are the output's first for each photograph."""
     if page := settings.report:
         from common.apps.pages import photograph_page
 
-        shares = (dict(zip(header, each, strict=True)).get("probability") for each in lines)
-        found = [(Path(e[0]), e[1], e[2], share) for e, share in zip(lines, shares, strict=True)]
+        found = [(Path(e["file"]), e["class"], e["score"], e.get("probability")) for e in lines]
         page.parent.mkdir(parents=True, exist_ok=True)
         write_text(page, photograph_page(found))
+    classified = [(Path(each["file"]), each.get("event_class", each["class"])) for each in lines]
     if folder := settings.sort_into:
-        sort_into(folder, [(Path(file), name) for file, name, *_ in lines], settings.link)
-        note(f"Sorted {len(lines):,} photographs into {folder}")
+        with locked(folder), Changes(folder) as changes:
+            said = sort_into(
+                changes, folder, classified, settings.images, settings.link, settings.xmp
+            )
+        note(" ".join([f"Sorted {len(lines):,} photographs into {folder}.", *said]))
+    elif settings.xmp:
+        note(" ".join(["Wrote sidecars beside the photographs.", *write_sidecars(classified)]))
 
 
 @command(PredictSettings, MAIN_FLAGS)
@@ -249,33 +320,42 @@ def predict(settings: PredictSettings) -> None:
     _check(settings)
     photographs = photographs_at(settings.images)
     _require_inputs_safe(settings, photographs)
-    embedder = Embedder.of_command(vars(settings))
+    embedder = settings.embedder(photographs)
     if settings.explain or settings.device == "gpu":
         embedder.start()
     folder = settings.run_dir
     model = _open(folder, settings, embedder) if folder else _of_names(settings, embedder)
     model = model.among(listed(settings.only)) if settings.only else model
-    classes = model.head(settings.among).classes
-    if settings.min_probability:
-        model.temperature(settings.among)
-    open_set = (OpenSetScore if settings.reject else open_set_score)(model, settings.among)
+    table = _Table(model, settings)
     if settings.features:
         blocks: Iterable[Features] = streamed(settings.features, model)
     else:
-        found = embedder.images(photographs, *model.provenance.image_encoders)
-        files = [str(photographs[row]) for row in found.kept]
-        blocks = [Features(found.vectors, id_heading="file", ids=files)]
-    lines: Iterable[Sequence] = _lines(_columns(model, blocks, settings, open_set))
-    lines = list(lines) if settings.report or settings.sort_into else lines
+        blocks = _photographs(model, photographs, settings, embedder)
+        blocks = [*blocks] if settings.ask else blocks
+    lines, is_filed = table.lines(blocks), settings.report or settings.sort_into or settings.xmp
+    lines, again = itertools.tee(lines) if is_filed else (lines, lines)
     if output := settings.output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(output, lines)
-    if settings.report or settings.sort_into:
-        header, *rest = lines
-        _file_photographs(header, rest[:: min(settings.top_k, len(classes))], settings)
+        (_write_growing if settings.images else write_csv)(output, lines)
+    if is_filed:
+        header, *rest = again
+        _file_photographs(
+            [dict(zip(header, e, strict=True)) for e in rest[:: table.shown]], settings
+        )
+    if table.done:
+        kind, place = "photographs" if settings.images else "rows", f" into {output}" * bool(output)
+        note(f"Classified {table.done:,} {kind} among {len(table.names):,} classes{place}")
+    if table.done and table.open_set and settings.reject:
+        note(f"Rejected {table.rejected:,} as of no listed class, {table.open_set.basis}")
     if settings.ask:
-        rows = read_whole(settings.features, model) if settings.features else found.vectors
+        if settings.features:
+            rows, files = read_whole(settings.features, model), []
+        else:
+            rows, files = (
+                np.vstack([b.values for b in blocks]),
+                [f for b in blocks for f in b.ids or ()],
+            )
         asked = questions(model, rows, settings.ask, settings.among)
         note(f"Label these {len(asked):,} next, best first:")
         for row in asked:
-            print(row if settings.features else files[row])
+            print(files[row] if files else row)

@@ -1,20 +1,23 @@
 """zsl review and serve, which listen on a port. They need the `web` extra."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import socket
 import threading
 import webbrowser
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import platformdirs
 from threadpoolctl import threadpool_limits
 
+from common.apps.changes import Changes
 from common.apps.session import Session
 from common.apps.sorted_folders import require_apart
 from common.apps.sorting import Pile, Progress, Sorter, growing
@@ -24,10 +27,13 @@ from common.classifier.names import prompted
 from common.classifier.prediction import features_of
 from common.command_line import command
 from common.embedding.embedder import NO_PHOTOGRAPHS, Embedder
+from common.embedding.preprocessing import BATCH
 from common.errors import UserError, note, require_extra
+from common.files import read_json, write_json
 from common.formats import REVIEW_MODEL
 from common.inputs.arrays import as_named
 from common.inputs.class_lists import given_names
+from common.inputs.frames import CloserSettings
 from common.inputs.photographs import JOURNAL, photographs_at
 from common.model.record import Model
 from common.run.folder import locked
@@ -50,7 +56,7 @@ TOKEN_VARIABLE = "ZSL_TOKEN"
 
 
 @dataclass(frozen=True)
-class ReviewSettings(Group):
+class ReviewSettings(CloserSettings):
     """Reviewing"""
 
     images: tuple[Path, ...] = setting(
@@ -63,7 +69,7 @@ class ReviewSettings(Group):
     names_encoder: str = setting(NAMES_ENCODER, f"with --classes: {NAMES_HELP}")
     image_encoder: str = setting(IMAGE_ENCODER, f"with --classes: {ENCODER_HELP}")
     host: str = setting("127.0.0.1", "the address to listen on")
-    port: int = setting(0, "0 is any free one", at_least=0, at_most=65535)
+    port: int = setting(0, "0 is the last one, or any free one", at_least=0, at_most=65535)
     browser: bool = setting(True, "--nobrowser only prints the page's address")
     device: str = setting("auto", "where to run the encoders", DEVICES)
 
@@ -93,6 +99,24 @@ def _require_own(output: Path) -> None:
         raise UserError(f"{output} is neither empty nor a review: give another --output_dir")
 
 
+@contextlib.contextmanager
+def _same_address(settings: ReviewSettings, output: Path) -> Iterator[tuple[socket.socket, str]]:
+    """The last port and token, so that an open tab goes on. A review's folder may be shared."""
+    from common.apps.server import listening
+
+    (folder := platformdirs.user_cache_path("zsl-tf") / "reviews").mkdir(0o700, True, True)
+    path = folder / hashlib.sha256(bytes(output)).hexdigest()
+    port, token = read_json(path) if path.exists() else (0, secrets.token_urlsafe(24))
+    try:
+        listener = listening(settings.host, settings.port or port)
+    except UserError:
+        # Whoever has that port may have been sent the token.
+        listener, token = listening(settings.host, settings.port), secrets.token_urlsafe(24)
+    with listener:
+        write_json(path, [listener.getsockname()[1], token])
+        yield listener, token
+
+
 @command(ReviewSettings)
 def review(settings: ReviewSettings) -> None:
     """Sort a pile of photographs on a page that asks and learns: zsl review
@@ -109,7 +133,7 @@ def review(settings: ReviewSettings) -> None:
     _require_own(output := settings.output_dir.resolve())
     stored, classes = _first_model(settings, output)
     require_apart(output, paths := photographs_at(settings.images))
-    embedder = Embedder.of_command(vars(settings))
+    embedder = settings.embedder(paths)
 
     def prepare() -> tuple[Sorter, Iterable[Pile | None]]:
         given = settings.prompt, settings.names_encoder, settings.image_encoder
@@ -117,10 +141,12 @@ def review(settings: ReviewSettings) -> None:
         model = with_second_encoder(model, embedder)
         return Sorter(model, embedder), growing(paths, model, embedder, session.progress)
 
-    with locked(output), server.listening(settings.host, settings.port) as listener:
-        session, token = Session(output, classes, Progress(len(paths))), secrets.token_urlsafe(24)
+    with locked(output), _same_address(settings, output) as (listener, token):
+        # This finishes a save that was killed.
+        Changes(output)
+        session = Session(output, classes, Progress(len(paths)))
         names = () if server.is_loopback(settings.host) else (settings.host, socket.gethostname())
-        app, hosts = review_app.review_app(session), tuple(map(str.lower, names))
+        app, hosts = review_app.review_app(session, settings.images), tuple(map(str.lower, names))
         guard = server.Guard(app, token, review_app.PUBLIC, hosts, review_app.MOST_BYTES)
         print(address := f"{server.address_of(listener)}/?token={token}", flush=True)
         note("Open that address to sort the pictures. Ctrl-C ends the review.")
@@ -148,7 +174,6 @@ def _ready_batcher(model: Model, settings: ServeSettings) -> "Batcher":
     """The encoders are loaded and compiled now, so that no request waits for that."""
     (embedder := Embedder.of_command(vars(settings))).start()
     from common.apps.serve_app import Batcher
-    from common.embedding.image_model import BATCH
 
     embed = partial(features_of, model, embedder=embedder)
     for count in (1, BATCH):

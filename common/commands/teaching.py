@@ -18,7 +18,8 @@ from common.classifier.checking import (
     to_score,
 )
 from common.classifier.classes import with_new_classes, with_second_encoder
-from common.classifier.prediction import features_of, read_whole
+from common.classifier.pooling import closest
+from common.classifier.prediction import read_whole
 from common.classifier.teaching import with_examples, with_training, with_unlabelled
 from common.command_line import command, listed
 from common.data.class_names import ClassIndex, name_of
@@ -28,15 +29,16 @@ from common.errors import UserError, note
 from common.files import partial_prefix
 from common.inputs.class_lists import read_descriptions
 from common.inputs.class_vectors import read_attributes
+from common.inputs.frames import CloserSettings
 from common.inputs.photographs import photographs_at
 from common.model.record import Model
 from common.run import execution
 from common.run.folder import RunFolder
-from common.settings import DEVICES, DataSettings, FitSettings, Group, RuntimeSettings, setting
+from common.settings import DEVICES, DataSettings, FitSettings, RuntimeSettings, setting
 
 
 @dataclass(frozen=True)
-class AdaptSettings(Group):
+class AdaptSettings(CloserSettings):
     """Adapting"""
 
     run_dir: Path = setting(
@@ -67,7 +69,7 @@ def _after_pile(path: Path, among: str, model: Model, embedder: Embedder) -> Mod
         rows = read_whole(file, model)
     else:
         model = with_second_encoder(model, embedder)
-        rows = features_of(model, photographs_at([path]), embedder)
+        rows = np.array([each.row for each in closest(model, photographs_at([path]), embedder)])
     if (after := with_unlabelled(model, rows, among)) is not model:
         note(f"Learned from {len(rows):,} unlabelled rows")
     return after
@@ -121,8 +123,7 @@ def adapt(settings: AdaptSettings) -> None:
         raise UserError(f"{output} exists and is not empty: give another --output_dir")
     if output.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"--output_dir must lie outside {folder}, which is never changed")
-    model = load_model(folder)
-    embedder = Embedder.of_command(vars(settings))
+    model, embedder = load_model(folder), settings.embedder()
 
     if settings.dataset:
         model = _with_training(model, RunFolder(folder), settings)
@@ -153,7 +154,7 @@ def adapt(settings: AdaptSettings) -> None:
 
 
 @dataclass(frozen=True)
-class EvaluateSettings(Group):
+class EvaluateSettings(CloserSettings):
     """Evaluating"""
 
     run_dir: Path = setting(
@@ -202,7 +203,7 @@ def evaluate(settings: EvaluateSettings) -> None:
 
     zsl evaluate --run_dir=DIR --examples=FOLDER_OR_CSV [--against=OTHER]
     """
-    embedder = Embedder.of_command(vars(settings))
+    embedder = settings.embedder()
     truth, guessed, taught = _answers(settings.run_dir, settings, embedder)
     guesses = {"--run_dir": guessed}
     if other := settings.against:

@@ -2,20 +2,21 @@
 
 import contextlib
 import hashlib
-import importlib.metadata
+import itertools
 import os
+import shutil
 import sqlite3
 import tempfile
 import threading
 import unicodedata
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import platformdirs
@@ -28,18 +29,27 @@ from common.data.dataset import (
 from common.data.rows import blocks
 from common.embedding import hub
 from common.embedding.hub import Located
-from common.embedding.pictures import CUT_SHORT, InMemory, Picture, Unreadable, open_picture
+from common.embedding.pictures import (
+    CUT_SHORT,
+    WHOLE,
+    Box,
+    InMemory,
+    Picture,
+    Unreadable,
+    cropped,
+    open_picture,
+)
+from common.embedding.preprocessing import Preprocessing
 from common.embedding.text_model import TextModel, TokenizerFile
-from common.errors import UserError, note, progress_bar
-from common.files import file_digest, read_text, write_text
+from common.errors import UserError, note, note_once, progress_bar
+from common.files import file_digest
 from common.settings import MULTILINGUAL, RECIPE, RuntimeSettings, Values
 
 VARIABLE = "ZSL_ENCODER_PRECISION"
-INSTRUCTIONS = {"avx512_bf16", "amx_bf16"}
-# Less is not worth the lost digits.
-LEAST_GAIN = 1.3
+
 A = TypeVar("A")
 B = TypeVar("B")
+Views = Sequence[Box]
 AHEAD, TEXT_BATCH = 32, 16
 NO_PHOTOGRAPHS = "this model was trained on features, so it cannot be given photographs"
 # Loading an encoder changes settings of the whole process, and running one takes every core.
@@ -56,6 +66,9 @@ class Cache:
         query = "SELECT vector FROM vectors WHERE encoder = ? AND digest = ?"
         found = self._connection.execute(query, (self._encoder, digest)).fetchone()
         return found and np.frombuffer(found[0], "<f4")
+
+    def has(self, digests: Iterable[str]) -> bool:
+        return all(self.get(each) is not None for each in digests)
 
     def put(self, vectors: Iterable[tuple[str, np.ndarray]]) -> None:
         """Committed at once, so that a kill loses one batch at most."""
@@ -88,49 +101,9 @@ def opened_cache(kind: str, located: Located, is_kept: bool = True) -> Iterator[
         raise UserError(f"{path}: {error}; it is only a cache, and may be deleted") from error
 
 
-def chosen_precision() -> str:
-    """That of SigLIP's products: float32 or bfloat16."""
-    if not (asked := os.environ.get(VARIABLE)):
-        return _fastest(_instructions())
-    if asked not in ("float32", "bfloat16"):
-        raise UserError(f"{VARIABLE} must be float32 or bfloat16, not {asked!r}")
-    return asked
-
-
-@cache
-def _instructions() -> frozenset[str]:
-    processor = Path("/proc/cpuinfo")
-    return frozenset(
-        INSTRUCTIONS.intersection(processor.read_text().split() if processor.exists() else ())
-    )
-
-
-def _fastest(instructions: frozenset[str]) -> str:
-    """Where TensorFlow cannot use the instructions, it is far slower in bfloat16. So it is timed.
-
-    The answer is kept, so that a machine's vectors never change with its load.
-    """
-    if not instructions:
-        return "float32"
-    circumstances = (
-        sorted(instructions),
-        importlib.metadata.version("tensorflow"),
-        os.environ.get("TF_ENABLE_ONEDNN_OPTS"),
-    )
-    name = f"precision-{hashlib.sha256(repr(circumstances).encode()).hexdigest()[:10]}.txt"
-    if not (path := Path(platformdirs.user_cache_dir("zsl-tf"), name)).exists():
-        has_gpu = device.import_tensorflow().config.get_visible_devices("GPU")
-        from common.embedding.siglip import block_seconds
-
-        gains = not has_gpu and block_seconds("float32") > LEAST_GAIN * block_seconds("bfloat16")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, "bfloat16" if gains else "float32")
-    return read_text(path)
-
-
 def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """In order, and never far ahead of the reader, so that memory stays bounded."""
-    with ThreadPoolExecutor(min(device.thread_count(), 8)) as pool:
+    with ThreadPoolExecutor(min(device.thread_count(), 16)) as pool:
         waiting: deque[Future[B]] = deque()
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -140,12 +113,58 @@ def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 
 class Embedded(NamedTuple):
-    """`kept` are the positions of the readable files, and the others have a row for each."""
+    """Each field has an entry for each view of a readable file. `kept` has that file's position."""
 
     vectors: np.ndarray
     kept: np.ndarray
     digests: list[str]
     encoder: EncoderRecord
+
+
+class _Job(NamedTuple):
+    """A picture's views by their keys, and the networks whose caches lack them."""
+
+    path: Picture
+    views: dict[str, Box]
+    networks: dict[Cache, Any]
+    tiles: Mapping[Cache, dict[str, np.ndarray]] = {}
+    fault: str = ""
+
+
+def _digest(path: Picture) -> str:
+    if isinstance(path, InMemory):
+        return f"in memory {id(path)}"
+    return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else ""
+
+
+def _key(digest: str, box: Box) -> str:
+    return digest if box == WHOLE else f"{digest} {box}"
+
+
+def _decoded(job: _Job) -> _Job:
+    """With its tiles or its fault. Encoders of one size share one decoding."""
+    opened = cache(partial(open_picture, job.path))
+
+    def tiles(steps: Preprocessing, box: Box) -> np.ndarray:
+        # At several times the final size, a JPEG's reduced decoding leaves no trace.
+        picture = opened(int(3 * max(steps.size) / max(box[2:])), steps.recipe)
+        if picture.info.get(CUT_SHORT):
+            note_once(f"warning: {job.path} is cut short, and is read as far as it goes")
+        return steps.pixels(picture if box == WHOLE else cropped(picture, box))
+
+    try:
+        found = {
+            known: {key: tiles(network.preprocessing, box) for key, box in job.views.items()}
+            for known, network in job.networks.items()
+        }
+    except Unreadable as error:
+        return job._replace(fault=str(error))
+    return job._replace(tiles=found)
+
+
+def _vectors(network: Any, tiles: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    found, ends = network(np.concatenate([*tiles.values()])), np.cumsum([*map(len, tiles.values())])
+    return map(network.preprocessing.pooled, np.split(found, ends[:-1]))
 
 
 @dataclass(frozen=True)
@@ -161,6 +180,9 @@ class Embedder:
     is_command: bool = False
     # For a caller that shows faults and progress itself. It is told each file and the reason.
     on_unreadable: Callable[[Picture, str], None] | None = None
+    # Where `closest` looks for a small subject.
+    tiles: bool = False
+    boxes_of: Callable[[Any], Views] | None = None
 
     @classmethod
     def of_command(cls, flags: Values) -> Self:
@@ -173,29 +195,74 @@ class Embedder:
         return (device.start if self.is_command else device.choose)(self.runtime)
 
     def locate(self, encoder: str | EncoderRecord) -> hub.Located:
-        found = hub.locate(encoder, self.recipe)
-        return replace(found, precision=chosen_precision()) if found.is_siglip else found
+        return hub.locate(encoder, self.recipe)
 
-    def images(self, paths: Sequence[Picture], *given: str | EncoderRecord) -> Embedded:
-        """A photograph's row has its vector under each encoder in turn."""
-        if not (encoders := [*map(self.locate, given)]):
+    def for_pictures(self, encoder: str | EncoderRecord) -> hub.Located:
+        """With its precision. A GPU has no need of 8 bits, and earlier recipes had none."""
+        located = self.locate(encoder)
+        if (asked := os.environ.get(VARIABLE, "")) not in ("", "float32", "int8"):
+            raise UserError(f"{VARIABLE} must be float32 or int8, not {asked!r}")
+        if not located.has_tower or asked == "float32":
+            return located
+        # Asking TensorFlow takes seconds.
+        may_have_gpu = self.runtime.device != "cpu" and shutil.which("nvidia-smi")
+        if asked or (located.recipe > 3 and not (may_have_gpu and "GPU" in self.start())):
+            return replace(located, precision="int8")
+        return located
+
+    def network(self, located: Located) -> Any:
+        """From tiles to their vectors. It has the `preprocessing` that makes them."""
+        if located.precision == "int8":
+            from common.embedding.towers import QuickModel
+
+            return QuickModel(located)
+        with device.working_on(place := self.start(), tf32=False):
+            from common.embedding.image_model import ImageModel
+
+            return ImageModel(located, place)
+
+    def images(
+        self, paths: Sequence[Picture], *given: str | EncoderRecord, views: Sequence[Views] = ()
+    ) -> Embedded:
+        """A row has the vectors of each encoder in turn. `views` are each picture's, if given."""
+        if not (encoders := [*map(self.for_pictures, given)]):
             raise UserError(NO_PHOTOGRAPHS)
         # A service would fill the disk with the vectors of pictures that never come again.
-        is_kept = all(isinstance(each, Path) for each in paths)
+        is_kept, views = all(isinstance(e, Path) for e in paths), views or [[WHOLE]] * len(paths)
+        digests, faults, network = list[str](), dict[Picture, str](), cache(self.network)
+
+        def lacking(bar: Any) -> Iterator[_Job]:
+            for path, its, digest in zip(paths, views, in_threads(_digest, paths), strict=True):
+                digests.append(digest)
+                keys = [_key(digest, box) for box in its]
+                if not digest:
+                    faults[path] = "cannot be opened"
+                elif needs := {c: network(e) for c, e in caches.items() if not c.has(keys)}:
+                    yield _Job(path, dict(zip(keys, its, strict=True)), needs)
+                bar.update()
+
         with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
             # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
             stack.enter_context(warnings.catch_warnings(action="ignore"))
-            caches = [
-                stack.enter_context(opened_cache("image", each, is_kept)) for each in encoders
-            ]
-            digests, new = self._survey(paths, caches)
-            for located, known in zip(encoders, caches, strict=True):
-                if lacking := {d: path for d, path in new.items() if known.get(d) is None}:
-                    self._embed_images(lacking, located, known)
-            kept = [row for row, digest in enumerate(digests) if digest]
-            parts = [_gathered(known, [digests[row] for row in kept]) for known in caches]
-        vectors = np.hstack(parts) if len(parts) > 1 else parts[0]
-        return Embedded(vectors, np.array(kept), [digests[row] for row in kept], encoders[0].record)
+            caches = {stack.enter_context(opened_cache("image", e, is_kept)): e for e in encoders}
+            is_shown = is_kept and not self.on_unreadable
+            bar = stack.enter_context(
+                progress_bar("photographs", len(paths), "image", 0, is_shown, 2)
+            )
+            decoded = in_threads(_decoded, lacking(bar))
+            while jobs := [*itertools.islice(decoded, AHEAD)]:
+                faults |= {job.path: job.fault for job in jobs if job.fault}
+                for known, located in caches.items():
+                    if tiles := {k: t for job in jobs for k, t in job.tiles.get(known, {}).items()}:
+                        known.put(zip(tiles, _vectors(network(located), tiles), strict=True))
+            self.report({path: faults[path] for path in paths if path in faults}, paths)
+            kept = [(n, b) for n, path in enumerate(paths) if path not in faults for b in views[n]]
+            keys = [_key(digests[row], box) for row, box in kept]
+            parts = [_gathered(known, keys) for known in caches]
+        vectors, rows = np.hstack(parts) if len(parts) > 1 else parts[0], [n for n, _ in kept]
+        return Embedded(
+            vectors, np.array(rows, int), [digests[n] for n in rows], encoders[0].record
+        )
 
     def image_width(self, *encoders: str | EncoderRecord) -> int:
         """How many numbers a photograph's row has."""
@@ -204,40 +271,7 @@ class Embedder:
             Image.new("RGB", (1, 1)).save(path := Path(scratch) / "blank.png")
             return self.images([path], *encoders).vectors.shape[1]
 
-    def _survey(
-        self, paths: Sequence[Picture], caches: Sequence[Cache]
-    ) -> tuple[list[str], dict[str, Picture]]:
-        """Each file's digest, empty if it is unreadable, and a file for each digest to embed."""
-
-        def digest_of(path: Picture) -> str:
-            if isinstance(path, InMemory):
-                return f"in memory {id(path)}"
-            return file_digest(path) if path.is_file() and os.access(path, os.R_OK) else ""
-
-        def fault_of(path: Picture) -> str:
-            try:
-                if open_picture(path, least_side=1).info.get(CUT_SHORT):
-                    note(f"warning: {path} is cut short, and is read as far as it goes")
-            except Unreadable as error:
-                return str(error)
-            return ""
-
-        digests = list(in_threads(digest_of, paths))
-        new = {
-            digest: path
-            for digest, path in zip(digests, paths, strict=True)
-            if digest and any(known.get(digest) is None for known in caches)
-        }
-        faults = dict(zip(new, in_threads(fault_of, new.values()), strict=True)) | {
-            "": "cannot be opened"
-        }
-        self._report(
-            {p: faults[d] for p, d in zip(paths, digests, strict=True) if faults.get(d)}, paths
-        )
-        readable = ["" if faults.get(digest) else digest for digest in digests]
-        return readable, {digest: path for digest, path in new.items() if not faults[digest]}
-
-    def _report(self, faults: dict[Picture, str], paths: Sequence[Picture]) -> None:
+    def report(self, faults: dict[Picture, str], paths: Sequence[Picture]) -> None:
         listed = "; ".join(f"{path} ({reason})" for path, reason in faults.items())
         if self.on_unreadable:
             for fault in faults.items():
@@ -247,20 +281,6 @@ class Embedder:
             raise UserError(f"{len(faults):,} of the files cannot be read: {listed}{advice}")
         elif faults:
             note(f"warning: {len(faults):,} unreadable files are left out: {listed}")
-
-    def _embed_images(self, new: dict[str, Picture], located: hub.Located, known: Cache) -> None:
-        with device.working_on(place := self.start(), tf32=False):
-            from common.embedding.image_model import BATCH, loaded
-
-            model, digests = loaded(located, located.precision, place), list(new)
-            if is_shown := not self.on_unreadable and isinstance(new[digests[0]], Path):
-                note(f"Embedding {len(new):,} new photographs with {located.record['name']}")
-            pictures = in_threads(model.preprocessing.pixels, new.values())
-            with progress_bar("photographs", len(new), "image", is_shown=is_shown) as bar:
-                for batch in map(digests.__getitem__, blocks(len(digests), BATCH)):
-                    vectors = model.vectors([next(pictures) for _ in batch])
-                    known.put(zip(batch, vectors, strict=True))
-                    bar.update(len(batch))
 
     def texts(
         self, texts: Sequence[Sequence[str]], encoder: str | EncoderRecord

@@ -22,6 +22,14 @@ HUB = "hf://"
 WEIGHTS = ("*.safetensors", "*.weights.h5", "*.weights.json")
 WANTED = [*WEIGHTS, "*.json", "*.txt", "*.model", "*.spm"]
 UNWANTED = ["onnx/*", "openvino/*"]
+# SigLIP's config.json leaves out whatever has these values.
+USUAL = {
+    "hidden_size": 768,
+    "num_attention_heads": 12,
+    "num_hidden_layers": 12,
+    "layer_norm_eps": 1e-6,
+    "hidden_act": "gelu_pytorch_tanh",
+}
 
 
 @dataclass(frozen=True)
@@ -50,10 +58,17 @@ class Located:
     def is_siglip(self) -> bool:
         return self.config("config.json").get("model_type") == "siglip"
 
+    @property
+    def has_tower(self) -> bool:
+        """Whether it is of a kind that `towers.py` writes in ONNX."""
+        config = self.config("config.json")
+        is_dinov2 = config.get("architectures") == ["Dinov2Model"]
+        return self.is_siglip or (is_dinov2 and not config.get("use_swiglu_ffn"))
+
 
 def locate(encoder: str | EncoderRecord, recipe: int = RECIPE) -> Located:
     """A record gives exactly the files and the recipe that a model was trained with."""
-    require_extra("encoders", "reading photographs or words", "keras_hub", "huggingface_hub")
+    require_extra("encoders", "reading photographs or words", "keras_hub", "onnx", "onnxruntime")
     if isinstance(encoder, str):
         found = _find(encoder, None)
     else:
@@ -211,6 +226,16 @@ class Weights:
         table, (distinct, places) = self._stored(name), np.unique(numbers, return_inverse=True)
         found = np.concatenate([table[row : row + 1] for row in distinct.tolist()])
         return found.astype(np.float32)[places]
+
+
+def tower_config(located: Located, part: str) -> dict[str, Any]:
+    config = USUAL | located.config("config.json").get(f"{part}_config", {})
+    if config["hidden_act"] != USUAL["hidden_act"]:
+        raise UserError(
+            f"{located.record['name']} has the activation {config['hidden_act']}, "
+            "which is not SigLIP's"
+        )
+    return config
 
 
 def logit_line(located: Located) -> tuple[float, float]:

@@ -7,12 +7,13 @@ import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageChops, ImageStat, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageStat, UnidentifiedImageError
 
 from common.errors import UserError
 from common.settings import RECIPE
@@ -56,6 +57,9 @@ class InMemory:
 
 
 Picture = Path | InMemory
+# Left, top, width and height, as shares of the upright picture's sides.
+Box = tuple[float, ...]
+WHOLE: Box = (0, 0, 1, 1)
 
 
 def _is_one(item: Any) -> bool:
@@ -292,6 +296,23 @@ def _in_rgb(picture: Image.Image, recipe: int) -> Image.Image:
         ground = "black" if recipe > 2 and _is_light(picture) else "white"
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture)
     return picture.convert("RGB")
+
+
+def taken_at(path: Path) -> datetime | None:
+    """By the camera's clock. A file's own date is only that of its last copy."""
+    with contextlib.suppress(Exception), Image.open(path, formats=_formats()) as picture:
+        exif = picture.getexif()
+        text = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        return datetime.strptime((text or exif[ExifTags.Base.DateTime])[:19], "%Y:%m:%d %H:%M:%S")
+    return None
+
+
+def cropped(picture: Image.Image, box: Box) -> Image.Image:
+    """The square around a box, moved or cut where it would leave the picture."""
+    corner, sides = np.reshape(box, (2, 2)) * picture.size
+    square = np.minimum(max(*sides, 1), picture.size)
+    corner = np.clip(corner + (sides - square) / 2, 0, picture.size - square)
+    return picture.crop((*np.floor(corner), *np.ceil(corner + square).clip(max=picture.size)))
 
 
 def thumbnail(path: Path, side: int = 160) -> bytes | None:

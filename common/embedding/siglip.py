@@ -5,26 +5,16 @@ oneDNN does fastest, and XLA fuses whatever lies between two of them.
 """
 
 import string
-import timeit
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from common.embedding.hub import Located, Weights
+from common.embedding.hub import Located, Weights, tower_config
 from common.errors import UserError
 
-# config.json leaves out whatever has these values.
-USUAL = {
-    "hidden_size": 768,
-    "num_attention_heads": 12,
-    "num_hidden_layers": 12,
-    "layer_norm_eps": 1e-6,
-    "hidden_act": "gelu_pytorch_tanh",
-}
 BLOCK_LAYERS = ("layer_norm1", "self_attn.out_proj", "layer_norm2", "mlp.fc1", "mlp.fc2")
 HEAD_LAYERS = ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2")
 
@@ -35,12 +25,12 @@ fused = tf.function(jit_compile=True, autograph=False)
 @fused
 def _normalised(rows: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, epsilon: float) -> tf.Tensor:
     mean, variance = tf.nn.moments(rows, [1], keepdims=True)
-    return tf.cast((rows - mean) * tf.math.rsqrt(variance + epsilon), scale.dtype) * scale + shift
+    return (rows - mean) * tf.math.rsqrt(variance + epsilon) * scale + shift
 
 
 @fused
 def _added(rows: tf.Tensor, change: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    return rows + tf.cast(change + bias, rows.dtype)
+    return rows + (change + bias)
 
 
 @fused
@@ -65,41 +55,16 @@ def _attended(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tens
     return tf.reshape(tf.transpose(tf.matmul(shares, values), (0, 2, 1, 3)), (-1, heads * size))
 
 
-def block_seconds(dtype: str) -> float:
-    """The time of a block's kinds of work, for two heads and one picture's tokens."""
-    rows, kernel, bias = (tf.ones(shape, dtype) for shape in ((196, 768), (384, 768), (384,)))
-
-    @tf.function(autograph=False)
-    def work(rows: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        inner = tf.matmul(rows, kernel, transpose_b=True)
-        return _attended(*_by_head(inner, bias, (196, 3, 2, 64))), _activated(inner, bias)
-
-    timer = timeit.Timer(lambda: work(rows, kernel))
-    # The first call compiles. An emulation may take seconds for each.
-    second = timer.repeat(2, 1)[1]
-    return second if second > 0.1 else min(timer.repeat(20, 1))
-
-
-def tower_config(located: Located, part: str) -> dict[str, Any]:
-    config = USUAL | located.config("config.json").get(f"{part}_config", {})
-    if config["hidden_act"] != USUAL["hidden_act"]:
-        raise UserError(
-            f"{located.record['name']} has the activation {config['hidden_act']}, "
-            "which is not SigLIP's"
-        )
-    return config
-
-
 class _Tower(keras.Model):
     """The transformer that both towers have. `part` is "vision" or "text"."""
 
     def __init__(self, located: Located, part: str) -> None:
-        super().__init__(name=f"siglip_{part}", dtype=located.precision, autocast=False)
+        super().__init__(name=f"siglip_{part}", dtype="float32")
         config = tower_config(located, part)
         self.stored, self.width = Weights(located, f"{part}_model."), config["hidden_size"]
         self.heads = config["num_attention_heads"], self.width // config["num_attention_heads"]
         self.epsilon = config["layer_norm_eps"]
-        self.positions = self.kept(self.stored["embeddings.position_embedding.weight"], "float32")
+        self.positions = self.kept(self.stored["embeddings.position_embedding.weight"])
         self.length = self.positions.shape[0]
         self.pairs: dict[str, tuple[keras.Variable, keras.Variable]] = {}
         self.blocks = [f"encoder.layers.{n}" for n in range(config["num_hidden_layers"])]
@@ -109,9 +74,8 @@ class _Tower(keras.Model):
             self.read(*(f"{block}.{name}" for name in BLOCK_LAYERS))
         self.built = True
 
-    def kept(self, values: np.ndarray, dtype: str | None = None) -> keras.Variable:
-        stored = tf.cast(values, dtype := dtype or self.dtype)
-        return keras.Variable(stored, dtype=dtype, trainable=False)
+    def kept(self, values: np.ndarray) -> keras.Variable:
+        return keras.Variable(values, dtype="float32", trainable=False)
 
     def keep(self, name: str, kernel: np.ndarray, bias: np.ndarray) -> None:
         self.pairs[name] = self.kept(kernel), self.kept(bias)
@@ -123,7 +87,7 @@ class _Tower(keras.Model):
     def product(self, rows: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
         """With the bias that is still to be added. A kernel has a row for each output."""
         kernel, bias = map(tf.convert_to_tensor, self.pairs[name])
-        return tf.matmul(tf.cast(rows, kernel.dtype), kernel, transpose_b=True), bias
+        return tf.matmul(rows, kernel, transpose_b=True), bias
 
     def normalised(self, rows: tf.Tensor, name: str) -> tf.Tensor:
         return _normalised(rows, *map(tf.convert_to_tensor, self.pairs[name]), self.epsilon)
@@ -133,8 +97,8 @@ class _Tower(keras.Model):
         return _added(rows, *self.product(hidden, f"{name}.fc2"))
 
     def encoded(self, tokens: tf.Tensor) -> tf.Tensor:
-        """From (batch, length, width) to a row for each token, which stays float32."""
-        rows = tf.reshape(tf.cast(tokens, tf.float32) + self.positions, (-1, self.width))
+        """From (batch, length, width) to a row for each token."""
+        rows = tf.reshape(tokens + self.positions, (-1, self.width))
         for block in self.blocks:
             inner = self.product(self.normalised(rows, f"{block}.layer_norm1"), f"{block}.in_proj")
             inner = _attended(*_by_head(*inner, (self.length, 3, *self.heads)))
@@ -172,7 +136,7 @@ class ImageTower(_Tower):
         rows = self.normalised(self.encoded(tokens), "post_layernorm")
         keys, values = _by_head(*self.product(rows, "head.in_proj"), (self.length, 2, *self.heads))
         pooled = _attended(tf.convert_to_tensor(self.query), keys, values)
-        pooled = tf.cast(tf.add(*self.product(pooled, "head.attention.out_proj")), tf.float32)
+        pooled = tf.add(*self.product(pooled, "head.attention.out_proj"))
         return tf.math.l2_normalize(self.with_perceptron(pooled, "head.layernorm", "head.mlp"), 1)
 
 
@@ -208,7 +172,7 @@ class TextTower(_Tower):
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         last = self.encoded(tokens)[self.length - 1 :: self.length]
         vectors = tf.add(*self.product(self.normalised(last, "final_layer_norm"), "head"))
-        return tf.math.l2_normalize(tf.cast(vectors, tf.float32), 1)
+        return tf.math.l2_normalize(vectors, 1)
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         ids = np.array([*map(self.tokenizer, texts)])

@@ -82,9 +82,8 @@ def given_names(text: str) -> list[str]:
         return [*map(tidy, listed(text))]
     lines = [line for _, line in _filled_lines(path)]
     if path.suffix.lower() in ENDINGS[1:]:
-        names = (
-            column if (column := _column_of_names(path, lines)) is not None else read_names(path)
-        )
+        table = _names_and_groups(path, lines)
+        names = read_names(path) if table is None else distinct(name for name, _ in table)
     elif lines and normalise(lines[0]) in THINGS_TOO:
         raise UserError(
             f"{path}: the first line could be a heading or the class {lines[0]!r}; "
@@ -97,8 +96,20 @@ def given_names(text: str) -> list[str]:
     return names
 
 
-def _column_of_names(path: Path, lines: list[str]) -> list[str] | None:
-    """That headed `class`, or else the first. None for a table of one column."""
+def given_groups(text: str) -> dict[str, str]:
+    """From a table for --classes: the group of each class that has one, by its normalised name."""
+    path, groups, spellings = Path(text).expanduser(), dict[str, str](), dict[str, str]()
+    is_table = path.suffix.lower() in ENDINGS[1:]
+    table = _names_and_groups(path, [line for _, line in _filled_lines(path)]) if is_table else None
+    for name, group in table or ():
+        group = spellings.setdefault(normalise(group), tidy(group))
+        if group and groups.setdefault(normalise(name), group) != group:
+            raise UserError(f"{path}: {tidy(name)!r} is in two groups")
+    return groups
+
+
+def _names_and_groups(path: Path, lines: list[str]) -> list[tuple[str, str]] | None:
+    """The columns headed `class` and `group`, or else the first two. None for one column."""
     bare = [re.sub(r'"[^"]*"', "_", line).strip(DELIMITERS + " ") for line in lines]
     delimiter = find_delimiter(lines) or ","
     # A few names may have a semicolon of their own.
@@ -108,7 +119,10 @@ def _column_of_names(path: Path, lines: list[str]) -> list[str] | None:
         if len(cells) > 1 and (column := column_of(cells, TEXT_TABLE_HEADINGS)) is not None:
             # Further down, it may be a class of that name.
             if all(len(above) < 2 for above in rows[:top]):
-                return distinct(_cells_of(path, rows[top + 1 :], column))
+                group = column_of(cells, ("group", "groups"))
+                is_pair = len([*filter(str.strip, cells)]) == 2 and not _text_columns(cells)
+                group = column + 1 if group is None and is_pair else group
+                return _cells_of(path, rows[top + 1 :], column, group)
             break
     if not (split := [line for line in bare if delimiter in line]):
         return None
@@ -124,15 +138,14 @@ def _column_of_names(path: Path, lines: list[str]) -> list[str] | None:
             f"{path}: {lines[0]!r} could be a title or a class; head the columns, as in class,group"
         )
     margin = min(next(n for n, cell in enumerate(cells) if cell.strip()) for cells in rows)
-    return distinct(
-        _cells_of(path, rows, margin + counts_up([cells[margin].strip() for cells in rows]))
-    )
+    first = margin + counts_up([cells[margin].strip() for cells in rows])
+    return _cells_of(path, rows, first, first + 1)
 
 
-def _cells_of(path: Path, rows: list[list[str]], column: int) -> list[str]:
+def _cells_of(path: Path, rows: list[list[str]], column: int, group: int | None) -> list[tuple]:
     if blank := [cells for cells in rows if not "".join(cells[column : column + 1]).strip()]:
         raise UserError(f"{path}: the row {','.join(blank[0])!r} has no class")
-    return [cells[column] for cells in rows]
+    return [(cells[column], "" if group is None else "".join(cells[group:][:1])) for cells in rows]
 
 
 def read_class_list(

@@ -7,6 +7,7 @@ import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,12 @@ from common.randomness import Seed
 NOT_PHOTOGRAPHS = {
     ".txt", ".md", ".rtf", ".doc", ".docx", ".odt", ".pdf", ".csv", ".tsv", ".xls", ".xlsx",
     ".json", ".xml", ".xmp", ".yaml", ".yml", ".html", ".htm", ".ini", ".db", ".log", ".aae",
-    ".npy", ".npz", ".mat", ".py", ".ipynb", ".zip", ".url", ".lnk", ".vec", ".cfg",
+    ".npy", ".npz", ".mat", ".py", ".ipynb", ".zip", ".url", ".lnk", ".vec", ".cfg", ".thm",
+    ".pp3", ".dop",
+}  # fmt: skip
+VIDEOS = {
+    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv",
+    ".asf", ".3gp", ".flv", ".lrv", ".tlv",
 }  # fmt: skip
 NOTE_NAMES = {"readme", "license", "licence", "notes", "copying", "icon\r"}
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
@@ -38,6 +44,12 @@ def is_clutter(folder: Path) -> bool:
     """A hidden folder, a system's, or one that a command wrote, whose figures are no examples."""
     is_ours = any(os.path.exists(folder / name) for name in OWN_FILES)
     return folder.name[0] == "." or folder.name in SYSTEM_FOLDERS or is_ours
+
+
+def _without_videos(paths: list[Path]) -> list[Path]:
+    if videos := [path for path in paths if path.suffix.lower() in VIDEOS]:
+        note_once(f"Videos are passed over ({len(videos):,}), such as {videos[0]}")
+    return [path for path in paths if path.suffix.lower() not in VIDEOS]
 
 
 def photographs_in(folder: Path) -> list[Path]:
@@ -64,7 +76,8 @@ def photographs_in(folder: Path) -> list[Path]:
     for path in found:
         if any("\ud800" <= each <= "\udfff" for each in str(path)):
             raise UserError(f"the name of {str(path)!a} is not UTF-8: rename the file")
-    return sorted(found, key=lambda path: [unicodedata.normalize("NFC", p) for p in path.parts])
+    found.sort(key=lambda path: [unicodedata.normalize("NFC", p) for p in path.parts])
+    return _without_videos(found)
 
 
 def photographs_at(places: Iterable[Path]) -> list[Path]:
@@ -74,11 +87,18 @@ def photographs_at(places: Iterable[Path]) -> list[Path]:
         if not place.exists():
             raise UserError(f"{place} is missing")
         found[place] = photographs_in(place) if place.is_dir() else [place]
-    if empty := ", ".join(str(place) for place, paths in found.items() if not paths):
-        if not any(found.values()):
-            raise UserError(f"{empty} holds no photographs")
+    empty = ", ".join(str(place) for place, paths in found.items() if not paths)
+    photographs = _without_videos([path for paths in found.values() for path in paths])
+    if found and not photographs:
+        raise UserError(f"{empty or next(iter(found))} holds no photographs")
+    if empty:
         note_once(f"warning: {empty} holds no photographs")
-    return [path for paths in found.values() for path in paths]
+    return photographs
+
+
+def shared_start(folders: Iterable[tuple[str, ...]]) -> list[str]:
+    """The parts with which all begin. Those on two drives have none."""
+    return [e[0] for e in takewhile(lambda e: len({*e}) == 1, zip(*folders, strict=False))]
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

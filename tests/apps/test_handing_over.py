@@ -133,19 +133,22 @@ def test_siglip_from_names_alone_quantized_and_with_the_first_recipes_crop(runti
 
 
 @pytest.mark.usefixtures("real_encoders")
-def test_the_real_dinov2_gives_the_same_vectors_in_onnx(runtime):
+def test_the_real_dinov2_gives_the_same_vectors_in_onnx(runtime, monkeypatch):
     from sklearn.datasets import load_sample_image
 
-    from common.apps.onnx_encoders import tower_of
-    from common.embedding import hub, image_model
+    from common.embedding import hub, preprocessing
+    from common.embedding.towers import tower_of
     from common.settings import IMAGE_ENCODER
 
-    steps = image_model.preprocessing_of(located := hub.locate(IMAGE_ENCODER))
+    steps = preprocessing.preprocessing_of(located := hub.locate(IMAGE_ENCODER))
     pixels = load_sample_image("flower.jpg")[100:324, 200:424]
     session = runtime.InferenceSession(tower_of(located, steps.size).SerializeToString())
     (found,) = session.run(None, {"input": np.float32([pixels * steps.scale + steps.offset] * 2)})
     expected = ImageEncoder().transform(pixels)[0]
     assert found[1] @ expected / np.linalg.norm(found[1]) / np.linalg.norm(expected) > 0.9995
+    monkeypatch.delenv("ZSL_ENCODER_PRECISION")
+    rough = ImageEncoder().transform(pixels)[0]
+    assert 0.99 < rough @ expected / np.linalg.norm(rough) / np.linalg.norm(expected) < 0.99999
 
 
 @pytest.mark.parametrize("settings", [{"preset": "tuned"}, {"classifier": "nn", "validate": False}])

@@ -1,78 +1,22 @@
 """zsl review, as a real command: through its requests, and in a browser."""
 
-import contextlib
 import os
 import shutil
-import time
 from urllib.parse import urlsplit
 
 import pytest
-import requests
 
 from common import Classifier, zsl
 from common.apps.session import Decisions
 from common.errors import UserError
-from tests import tiny_siglip
-from tests.helpers import finish, read_csv, start
+from tests.apps.reviewing import COLOURS, reviewing
+from tests.helpers import read_csv
 from tests.tiny_encoders import photograph
 
 pytest.importorskip("keras_hub")
 pytest.importorskip("fastapi")
-# The names' encoder takes the last for red or for green.
-COLOURS = {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1), "yellow": (1, 0.9, 0)}
+
 HOSTILE = "<img src=x onerror=alert(1)>/../=1"
-
-
-@pytest.fixture
-def flags(tmp_path):
-    for number, (name, colour) in enumerate(COLOURS.items()):
-        (tmp_path / "pile" / name).mkdir(parents=True)
-        for each in range(10):
-            photograph(colour, 100 * number + each).save(tmp_path / "pile" / name / f"{each}.png")
-    (tmp_path / "pile" / "broken.jpg").write_text("not a picture")
-    encoder = tiny_siglip.write_colourful(tmp_path / "encoder")
-    return (
-        *("review", f"--images={tmp_path}/pile", f"--output_dir={tmp_path}/sorted", "--nobrowser"),
-        *("--classes=red,green,blue", f"--names_encoder={encoder}", "--image_encoder="),
-    )
-
-
-class Review:
-    def __init__(self, process):
-        self.process, self.address = process, process.stdout.readline().strip()
-        assert self.address, finish(process).stderr
-        self.root, self.token = self.address.split("/?token=")
-
-    def send(self, path, body=None, status=200, headers=None, **query):
-        method, query = "GET" if body is None else "POST", {"token": self.token} | query
-        response = requests.request(
-            method, f"{self.root}/{path}", params=query, json=body, headers=headers
-        )
-        assert response.status_code == status, response.text
-        return response.json() if "json" in response.headers["content-type"] else response
-
-    def settled(self):
-        deadline = time.monotonic() + 200
-        while (state := self.send("state"))["isLoading"] or not state["isSorted"]:
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
-        assert not state["problems"]
-        return state
-
-    def counts(self):
-        return {
-            e["name"]: (e["count"], e["confirmed"]) for e in self.settled()["classes"] if e["count"]
-        }
-
-
-@contextlib.contextmanager
-def reviewing(flags):
-    process = start("common.zsl", *flags)
-    try:
-        yield Review(process)
-    finally:
-        process.kill()
-        assert "Traceback" not in finish(process).stderr
 
 
 def colour_of(file):
@@ -82,7 +26,7 @@ def colour_of(file):
 def test_guards_two_tabs_a_kill_and_a_changed_pile(flags, tmp_path):
     with reviewing(flags) as review:
         assert urlsplit(review.root).hostname == "127.0.0.1"
-        for path in ("", "state", "sorted.csv", "picture/x"):
+        for path in ("state", "sorted.csv", "picture/x"):
             review.send(path, status=401, token="wrong")
         review.send("state", status=403, headers={"Host": "evil.example"})
         review.send("check", {}, 403, {"Origin": "http://evil.example"})
@@ -108,7 +52,8 @@ def test_guards_two_tabs_a_kill_and_a_changed_pile(flags, tmp_path):
             "another tab has answered “lemon”" in review.send("answer", second_tab, 409)["detail"]
         )
         review.send("class", {"do": "add", "name": " RED "}, 400)
-        review.send("answer", {"shown": {}, "name": "red"}, 422)
+        assert "no picture" in review.send("answer", {"shown": {}, "name": "red"}, 400)["detail"]
+        assert "reload it" in review.send("answer", {"shown": 1}, 422)["detail"]
         review.send("class", {"do": "merge", "name": "green", "to": "blue"})
 
     os.rename(question["file"], renamed := tmp_path / "pile" / "renamed.png")
@@ -121,14 +66,14 @@ def test_guards_two_tabs_a_kill_and_a_changed_pile(flags, tmp_path):
     rows = {row.pop("file"): row for row in read_csv(tmp_path / "sorted/sorted.csv")}
     assert rows[str(renamed)] == {"class": "lemon", "probability": "1.0", "by": "person"}
     assert rows[f"{tmp_path}/pile/copy.png"]["by"] == "model"
-    assert len([*tmp_path.glob("sorted/folders/red/*")]) == 10
+    assert len([*tmp_path.glob("sorted/folders/red/**/*.png")]) == 10
     saved = Classifier.load(tmp_path / "sorted/model")
     assert saved.predict([*rows]).tolist() == [row["class"] for row in rows.values()]
 
     folders = tmp_path / "by class"
     predict = [f"--run_dir={tmp_path}/sorted/model", flags[1], f"--sort_into={folders}"]
     zsl.dispatch(["predict", *predict, "--skip_unreadable"])
-    assert {e.name: len([*e.iterdir()]) for e in folders.glob("[a-z]*")} == {
+    assert {e.name: len([*e.rglob("*.png")]) for e in folders.glob("[a-z]*")} == {
         "blue": 21,
         "lemon": 10,
         "red": 10,
@@ -149,22 +94,6 @@ def test_a_check_keeps_the_guesses_of_its_day_through_renaming():
     assert found.becomes == {"cat": "lynx", "lynx": "lynx", "ox": "ox"}
 
 
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    browsers = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
-    if not (program := next(filter(None, browsers), None)):
-        pytest.skip("needs Chromium on the PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(
-            executable_path=program, args=[*quiet, "--no-proxy-server"]
-        )
-        playwright.expect.set_options(timeout=60_000)
-        yield browser.new_page()
-        browser.close()
-
-
 def test_a_pile_is_sorted_by_keyboard_alone(flags, page, tmp_path):
     from playwright.sync_api import expect
 
@@ -177,7 +106,7 @@ def test_a_pile_is_sorted_by_keyboard_alone(flags, page, tmp_path):
         expect(page.locator("#tally")).to_have_text(f"{count} of 40 pictures confirmed")
 
     def shown():
-        expect(page.locator("#question img")).to_have_js_property("complete", True)
+        expect(page.locator("#answers")).to_have_attribute("aria-busy", "false")
         return page.locator("figcaption").text_content()
 
     def typed(key, text):
@@ -239,7 +168,7 @@ def test_a_pile_is_sorted_by_keyboard_alone(flags, page, tmp_path):
         page.locator("#saving .primary").press("Enter")
         expect(page.locator("#said")).to_contain_text("Saved")
         folders = {
-            each.name: len([*each.iterdir()]) for each in tmp_path.glob("sorted/folders/[!.]*")
+            each.name: len([*each.rglob("*.png")]) for each in tmp_path.glob("sorted/folders/[!.]*")
         }
         assert folders == dict.fromkeys(
             ["red", "green", "blue", "_IMG SRC=X ONERROR=ALERT(1)__.._=1"], 10

@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 
 from common import Classifier, zsl
-from common.apps.sorted_folders import sort_into
 from common.classifier import questions
 from common.classifier.classes import blank, regrouped
 from common.classifier.names import Names
-from common.errors import UserError
 from common.features.scaling import onto_sphere
-from common.inputs.photographs import photographs_in
 from tests.helpers import GaussianClassifier
 from tests.samples import FEATURES, IS_UNSEEN, LABELS, NAMES, SEMANTICS
 
@@ -96,53 +93,3 @@ def test_predict_prints_the_rows_to_label(tmp_path, capsys):
         ["predict", f"--run_dir={tmp_path}/model", f"--features={tmp_path}/x.npy", "--ask=1"]
     )
     assert labels[int(capsys.readouterr().out)] == 2
-
-
-def pile_of(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(name)
-    return [folder / name for name in names]
-
-
-def contents(folder):
-    return {p.relative_to(folder).as_posix(): p.read_text() for p in photographs_in(folder)}
-
-
-@quick
-@pytest.mark.parametrize("link", [False, True])
-def test_no_name_collides_or_leads_out_of_the_folder(tmp_path, link):
-    files = pile_of(tmp_path / "pile", "1/a.jpg", "2/A.jpg", "b.jpg", "c.jpg", "d.jpg", "e.jpg")
-    (out := tmp_path / "out").mkdir()
-    (out / "CON_").symlink_to(tmp_path / "pile")
-    sort_into(out, [*zip(files, ["../x", "../x", "/x", "..", "", "CON?"], strict=True)], link)
-    (out / "CON_").unlink()
-    assert contents(out) == {
-        "_x/a.jpg": "1/a.jpg",
-        "_x/A (2).jpg": "2/A.jpg",
-        "_x (2)/b.jpg": "b.jpg",
-        "_/c.jpg": "c.jpg",
-        "none of these/d.jpg": "d.jpg",
-        "CON_ (2)/e.jpg": "e.jpg",
-    }
-    assert (out / "_/c.jpg").is_symlink() == link
-    assert photographs_in(tmp_path) == files
-
-
-@quick
-def test_sorting_again_replaces_only_its_own_spare_copies(tmp_path):
-    moved, edited, lost = files = pile_of(tmp_path / "pile", "moved.jpg", "edited.jpg", "lost.jpg")
-    sort_into(out := tmp_path / "out", [(each, "cat") for each in files])
-    (out / "cat/edited.jpg").write_text("cropped by hand")
-    lost.unlink()
-    pile_of(out, "dog/moved.jpg")
-    sort_into(out, [(moved, "dog"), (edited, "cat")])
-    assert contents(out) == {
-        "cat/edited.jpg": "cropped by hand",
-        "cat/edited (2).jpg": "edited.jpg",
-        "cat/lost.jpg": "lost.jpg",
-        "dog/moved.jpg": "dog/moved.jpg",
-        "dog/moved (2).jpg": "moved.jpg",
-    }
-    with pytest.raises(UserError, match="holds some of the photographs themselves"):
-        sort_into(tmp_path, [(moved, "cat")])

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image
 from sklearn.pipeline import make_pipeline
 
 from common import Classifier, ImageEncoder, TextEncoder, zsl
-from common.embedding import hub
+from common.embedding import embedder, hub
 from common.errors import UserError
 from common.inputs.labelled import list_examples
 from common.settings import IMAGE_ENCODER
@@ -93,8 +94,9 @@ def test_embed_names_every_unreadable_file_and_embeds_only_what_is_new(
 
     photograph((1, 0, 0), 999).save(photos / "images/red_green_blue/z.png")
     (photos / "images/blue/0.png").rename(photos / "images/blue/0 renamed.png")
-    zsl.dispatch([*embed, "--skip_unreadable", "--overwrite"])
-    assert "Embedding 1 new photographs" in capsys.readouterr().err
+    with mock.patch.object(embedder, "open_picture", wraps=embedder.open_picture) as opened:
+        zsl.dispatch([*embed, "--skip_unreadable", "--overwrite"])
+    assert sorted(e.args[0].name for e in opened.mock_calls) == ["cut.jpg", "phone.heic", "z.png"]
     np.testing.assert_array_equal(np.load(out / "features.npy")[:60], first)
 
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from common import ImageEncoder, TextEncoder
-from common.embedding import embedder, hub
-from common.embedding.embedder import VARIABLE, chosen_precision
+from common.embedding import hub
+from common.embedding.embedder import VARIABLE
 from common.embedding.hub import logit_line
 from common.errors import UserError
 from tests import tiny_siglip
@@ -41,14 +41,47 @@ def test_both_towers_give_the_publishers_vectors(model, picture):
     assert scale * image @ text + bias == pytest.approx(LOGIT, abs=1e-4)
 
 
-def test_bfloat16_is_near_and_is_cached_apart(model, picture, monkeypatch):
-    monkeypatch.setenv(VARIABLE, "bfloat16")
+def test_8_bits_are_near_are_cached_apart_and_leave_earlier_recipes_alone(
+    model, picture, monkeypatch
+):
+    monkeypatch.delenv(VARIABLE)
     rough = ImageEncoder(model).transform([picture])[0]
-    assert rough @ IMAGE > 0.99
+    assert rough @ IMAGE > 0.999
     assert np.abs(rough - IMAGE).max() > 1e-4
-    assert TextEncoder(model).transform(["this is a red sky."])[0] @ TEXT > 0.99
+    np.testing.assert_allclose(
+        ImageEncoder(model, recipe=3).transform([picture])[0], IMAGE, atol=2e-5
+    )
+    monkeypatch.setenv(VARIABLE, "int8")
+    np.testing.assert_array_equal(ImageEncoder(model, recipe=3).transform([picture])[0], rough)
     monkeypatch.setenv(VARIABLE, "float32")
     np.testing.assert_allclose(ImageEncoder(model).transform([picture])[0], IMAGE, atol=2e-5)
+    monkeypatch.setenv(VARIABLE, "bfloat16")
+    with pytest.raises(UserError, match="must be float32 or int8"):
+        ImageEncoder(model).transform([picture])
+
+
+def test_no_vector_depends_on_its_batch_or_on_the_processors_instructions(model, monkeypatch):
+    from common.embedding import towers
+
+    monkeypatch.delenv(VARIABLE)
+    pixels = np.random.default_rng(0).integers(256, size=(40, 20, 30, 3), dtype=np.uint8)
+    pixels[::2] //= 8
+    together = ImageEncoder(model).transform(pixels)
+    np.testing.assert_array_equal([ImageEncoder(model).transform(e)[0] for e in pixels], together)
+    towers.QuickModel.cache_clear()
+    monkeypatch.setattr(towers, "_overflows", lambda: True)
+    np.testing.assert_allclose(ImageEncoder(model).transform(pixels), together, atol=1e-5)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("width", [8, 384, 768, 1152])
+def test_the_turn_is_a_rotation_that_keeps_the_mean_and_spreads_each_channel(width):
+    from common.embedding.towers import turned
+
+    turn = turned(np.eye(width))
+    np.testing.assert_allclose(turn @ turn.T, np.eye(width), atol=1e-9)
+    np.testing.assert_allclose(turn.sum(axis=0), 1)
+    assert np.abs(turn).max() < 2.5 / width**0.5
 
 
 @pytest.mark.quick
@@ -90,17 +123,3 @@ def test_a_downloads_size_is_said_before_it_starts(model, monkeypatch, capsys):
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert hub.locate("hf://a/b").is_siglip
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(("seconds", "expected"), [(0.4, "bfloat16"), (0.9, "float32")])
-def test_bfloat16_needs_the_instructions_and_a_gain_that_is_timed_once(
-    monkeypatch, seconds, expected
-):
-    monkeypatch.delenv(VARIABLE)
-    times = {"float32": 1, "bfloat16": seconds}
-    monkeypatch.setattr("common.embedding.siglip.block_seconds", times.pop)
-    monkeypatch.setattr(embedder, "_instructions", frozenset)
-    assert chosen_precision() == "float32"
-    monkeypatch.setattr(embedder, "_instructions", lambda: {"amx_bf16"})
-    assert chosen_precision() == chosen_precision() == expected

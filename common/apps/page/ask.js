@@ -1,14 +1,22 @@
 // One picture, and the answers to choose from.
 
-import { find, option, percent, picker } from "./dom.js";
+import { TOO_SOON, find, option, percent, picker } from "./dom.js";
 import { address, change, session, watch } from "./session.js";
+import { enlarge } from "./viewer.js";
 
 const image = find("#question img");
 let question = null;
+let timer;
+
+/** A key that is pressed before the picture has been seen was meant for the last one. */
+const isReady = () => question && find("#answers").ariaBusy === "false";
+image.onload = image.onerror = () => {
+  clearTimeout(timer);
+  timer = setTimeout(() => (find("#answers").ariaBusy = !image.complete), TOO_SOON);
+};
 
 function answer(name, isNew = false) {
-  // A key that is pressed before the picture shows was meant for the last one.
-  if (!question || !image.complete) return;
+  if (!isReady() || session.isBusy) return;
   const file = question.file.split(/[\\/]/).at(-1);
   change("answer", { shown: { [question.id]: null }, name, isNew }, `${file} is “${name}”.`);
 }
@@ -19,6 +27,7 @@ function button({ name, probability }, position) {
 }
 
 function show(state) {
+  const isOther = question?.id !== state.question?.id;
   question = state.question;
   find("#question").hidden = find("#answers").hidden = !question;
   find("#no-question").hidden = Boolean(question);
@@ -29,7 +38,12 @@ function show(state) {
       : state.problems.length ? "" : "The first question comes once a few pictures have been read.";
     return;
   }
-  image.src = address(`picture/${question.id}`, { size: "large" });
+  if (isOther || !image.naturalWidth) {
+    clearTimeout(timer);
+    clearSearch();
+    find("#answers").ariaBusy = true;
+    image.src = address(`picture/${question.id}`, { size: "large" });
+  }
   const textContent = question.file.split(/(?<=[\\/])/).slice(-2).join("");
   Object.assign(find("figcaption"), { textContent, title: question.file });
   find("#answers h1").textContent = `${question.isCheck ? "Random check: which" : "Which"} class is this?`;
@@ -42,6 +56,8 @@ function show(state) {
 watch((state, isOwnChange) => state && (isOwnChange || !question) && show(state));
 export const askAfresh = () => session.state && show(session.state);
 
-picker(find("#answers .picker"), () => session.state.classes.map((each) => each.name), answer);
+const clearSearch = picker(find("#answers .picker"), () => session.state.classes.map((each) => each.name), answer);
 find("#none").onclick = () => answer("none of these");
-find("#skip").onclick = () => change("skip", { picture: question.id }, "Skipped a picture.");
+find("#skip").onclick = () =>
+  isReady() && !session.isBusy && change("skip", { picture: question.id }, "Skipped a picture.");
+image.onclick = find("#question button").onclick = () => enlarge(question);

@@ -1,98 +1,67 @@
-// The classes, and a grid of the pictures in one of them.
+// The classes, and what can be done to one of them.
 
-import { accepted, count, element, find, matching, option, percent, picker, pictures } from "./dom.js";
-import { address, change, request, session, watch } from "./session.js";
+import { accepted, agreed, count, counted, find, matching, nearMisses, option, picker, pictures } from "./dom.js";
+import { answered, chosen, emptyGrid, fillGrid, gridKey } from "./grid.js";
+import { change, session, watch } from "./session.js";
 
-const NONE = "none of these";
-const AT_ONCE = 120;
-const grid = find("#grid");
-const selected = new Set();
+export const NONE = "none of these";
 let current = null;
-let items = [];
-let anchor = 0;
 // What the grid and the list were last drawn from.
-let drawn = { name: null, version: -1, list: "" };
+const drawn = { grid: "", list: "" };
 
 const names = () => session.state.classes.map((each) => each.name);
+const classOf = (name) => session.state.classes.find((each) => each.name === name);
 const isOpen = () => !find("#browse").hidden && session.state;
+const mostDoubtful = () => session.state.classes.reduce((most, each) => (each.doubtful > most.doubtful ? each : most));
+
+function filtered() {
+  const typed = find("#filter").value;
+  const found = matching(names(), typed);
+  return found.length ? found : nearMisses(names(), typed);
+}
 
 function drawClasses() {
-  const wanted = new Set(matching(names(), find("#filter").value));
-  const shown = session.state.classes.filter((each) => wanted.has(each.name));
-  if (drawn.list === (drawn.list = JSON.stringify([current, shown]))) return;
-  const buttons = shown.map(({ name, confirmed, count: all }) => {
-    const remark = confirmed ? `${count(confirmed)} ✓ of ${count(all)}` : count(all);
-    return Object.assign(option(name, () => open(name), { remark }), { ariaCurrent: name === current });
+  const [wanted, { classes, isLoading }] = [new Set(filtered()), session.state];
+  const shown = classes.filter((each) => wanted.has(each.name));
+  find("#doubtful").disabled = isLoading || !mostDoubtful().doubtful;
+  find("#doubtful span").textContent = find("#doubtful").disabled ? "" : `: ${mostDoubtful().name}`;
+  if (drawn.list === (drawn.list = JSON.stringify([current, shown, isLoading]))) return;
+  const buttons = shown.map(({ name, confirmed, doubtful, count: all }) => {
+    const figures = `${doubtful ? `${count(doubtful)} ?  ` : ""}${confirmed ? `${count(confirmed)} ✓  ` : ""}`;
+    const remark = isLoading ? "" : `${figures}${figures && "of "}${count(all)}`;
+    const title = isLoading ? "" : `${count(doubtful)} doubtful and ${count(confirmed)} confirmed`;
+    return Object.assign(option(name, () => open(name), { remark }), { ariaCurrent: name === current, title });
   });
   find("#classes").replaceChildren(...buttons);
 }
 
-function drawSelection() {
-  [...grid.children].forEach((tile, at) => (tile.ariaPressed = selected.has(items[at].id)));
-  find("#confirm").disabled = find("#move").disabled = !selected.size;
-  find("#confirm span").textContent = selected.size ? count(selected.size) : "";
-}
-
-function toggle(position, isRange) {
-  const isOn = isRange || !selected.has(items[position].id);
-  const [first, last] = [position, isRange ? anchor : position].sort((a, b) => a - b);
-  for (const { id } of items.slice(first, last + 1)) isOn ? selected.add(id) : selected.delete(id);
-  anchor = position;
-  drawSelection();
-}
-
-function tile(item, position) {
-  const picture = element("img", { loading: "lazy", src: address(`picture/${item.id}`), alt: item.file });
-  const label = element("small", {}, item.answer ? "✓ confirmed" : percent(item.probability));
-  const onclick = (event) => toggle(position, event.shiftKey);
-  const className = item.answer ? "confirmed" : "";
-  return element("button", { onclick, className, title: item.file }, picture, label);
-}
-
-function drawMore(upTo = grid.children.length + AT_ONCE) {
-  const first = grid.children.length;
-  grid.append(...items.slice(first, upTo).map((item, at) => tile(item, first + at)));
-  drawSelection();
-}
-
-async function drawGrid() {
-  const [name, isSameClass] = [current, drawn.name === current];
-  drawn = { ...drawn, name, version: session.state.version };
-  const found = await request(address("pictures", { name })).catch(() => null);
-  // Pictures that were selected meanwhile must stay where they are.
-  if (!found || name !== current || selected.size) return void (drawn.version = -1);
-  const focused = [...grid.children].indexOf(document.activeElement);
-  const length = Math.max(AT_ONCE, isSameClass ? grid.children.length : 0);
-  items = found;
-  grid.replaceChildren();
-  drawMore(length);
-  if (!isSameClass) find("#scroller").scrollTop = anchor = 0;
-  if (focused >= 0) (grid.children[isSameClass ? focused : 0] ?? grid.lastChild)?.focus();
-  find("#grid-end").textContent = items.length ? "" : "No picture is in this class.";
-}
-
-export function browse(isOwnChange) {
+async function browse() {
   if (!isOpen()) return;
-  if (!names().includes(current)) [current, isOwnChange] = [names()[0], true];
-  if (isOwnChange) selected.clear();
+  if (!names().includes(current)) return open();
+  drawClasses();
+  const now = JSON.stringify([session.state.version, classOf(current)]);
+  if (drawn.grid !== (drawn.grid = now) && !(await fillGrid()) && drawn.grid === now) drawn.grid = "";
+}
+
+/** With the least sure pictures first, and none selected. */
+export function open(name = current) {
+  if (!isOpen()) return;
+  [current, drawn.grid] = [names().includes(name) ? name : names()[0], ""];
   find("#browse h1").textContent = current;
   find("#class-actions").hidden = current === NONE;
-  drawClasses();
-  drawSelection();
-  const isStale = drawn.name !== current || drawn.version !== session.state.version;
-  if (isOwnChange || (isStale && !selected.size)) drawGrid();
-}
-
-function open(name) {
-  current = name;
-  browse(true);
+  emptyGrid(current);
+  browse();
   find("#classes [aria-current=true]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
-function label(name, isNew, verb) {
-  const chosen = items.filter((item) => selected.has(item.id));
-  const shown = Object.fromEntries(chosen.map((item) => [item.id, item.answer]));
-  change("answer", { shown, name, isNew }, `${verb} ${pictures(chosen.length)} as “${name}”.`);
+function label(items, name, isNew, verb) {
+  const shown = Object.fromEntries(items.map((item) => [item.id, item.answer]));
+  const settle = (ids, answer) => {
+    answered(new Set(ids), answer);
+    drawn.grid = "";
+  };
+  const description = `${verb} ${pictures(items.length)} as “${name}”.`;
+  change("answer", { shown, name, isNew }, description, () => settle(Object.keys(shown), name), settle);
 }
 
 function chooseClass(title, others, mayBeNew, then) {
@@ -112,60 +81,52 @@ async function askName(title, value) {
   return (await answer) && input.value.trim();
 }
 
-async function changeClass(body, description, opened) {
-  if ((await change("class", body, description)) && names().includes(opened)) open(opened);
-}
-
+// Each takes the class's stamp before it asks, so that what another tab does meanwhile is a clash.
 find("#add").onclick = async () => {
   const name = await askName("A new class", "");
-  if (name) changeClass({ do: "add", name }, `Added “${name}”.`, name);
+  if (name) change("class", { do: "add", name }, `Added “${name}”.`, () => open(name));
 };
 find("#rename").onclick = async () => {
-  const [name, to] = [current, await askName(`Rename “${current}”`, current)];
-  if (to && to !== name) changeClass({ do: "rename", name, to }, `Renamed “${name}” to “${to}”.`, to);
+  const { name, stamp } = classOf(current);
+  const to = await askName(`Rename “${name}”`, name);
+  if (!to || to === name) return;
+  change("class", { do: "rename", name, to, stamp }, `Renamed “${name}” to “${to}”.`, () => open(to));
 };
 find("#merge").onclick = () => {
-  const name = current;
+  const { name, stamp, answers } = classOf(current);
   const others = names().filter((each) => each !== name && each !== NONE);
-  chooseClass(`Merge “${name}” into`, others, false, (to) =>
-    changeClass({ do: "merge", name, to }, `Merged “${name}” into “${to}”.`, to));
+  chooseClass(`Merge “${name}”, with its ${counted(answers, "answer")}, into`, others, false, (to) =>
+    change("class", { do: "merge", name, to, stamp }, `Merged “${name}” into “${to}”.`, () => open(to)));
 };
-find("#remove").onclick = () =>
-  changeClass({ do: "remove", name: current }, `Removed “${current}”, and its answers. U undoes that.`);
-find("#confirm").onclick = () => label(current, false, "Confirmed");
+find("#remove").onclick = async () => {
+  const { name, stamp, answers } = classOf(current);
+  const gone = counted(answers, "answer");
+  if (!(await agreed(`Remove “${name}”?`, `Its ${gone} will go, and its pictures are sorted again.`, "Remove"))) return;
+  change("class", { do: "remove", name, stamp }, `Removed “${name}”, and its ${gone}. U undoes that.`);
+};
+find("#confirm").onclick = () => session.isBusy || label(chosen().items, chosen().name, false, "Confirmed");
 find("#move").onclick = () => {
-  const others = names().filter((each) => each !== current);
-  chooseClass(`Move ${pictures(selected.size)} to`, others, true, (name, isNew) => label(name, isNew, "Filed"));
+  const [{ items }, others] = [chosen(), names().filter((each) => each !== current)];
+  chooseClass(`Move ${pictures(items.length)} to`, others, true, (name, isNew) => label(items, name, isNew, "Filed"));
 };
-find("#select-all").onclick = () => {
-  if (selected.size) selected.clear();
-  else for (const item of items) if (!item.answer) selected.add(item.id);
-  drawSelection();
-};
+find("#doubtful").onclick = () => open(mostDoubtful().name);
 find("#filter").oninput = drawClasses;
 find("#filter").onkeydown = ({ key, target }) => {
   if (key !== "Enter" && key !== "Escape") return;
-  const [first] = matching(names(), target.value);
+  const [first] = filtered();
   target.value = "";
   target.blur();
   open((key === "Enter" && first) || current);
 };
 
-/** Returns whether the key was one of the grid's. */
+/** Returns whether the key was one of this view's. */
 export function browseKey(event) {
   if (!isOpen()) return false;
-  const across = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
   const turn = { j: 1, k: -1 }[event.key.toLowerCase()];
-  if (step) {
-    const now = [...grid.children].indexOf(document.activeElement);
-    grid.children[now < 0 ? 0 : now + step]?.focus();
-  } else if (turn) open(names()[names().indexOf(current) + turn] ?? current);
-  else if (event.key === "Escape") browse(true);
-  else return false;
+  if (turn) open(names()[names().indexOf(current) + turn] ?? current);
+  else if (event.key === "Escape") open();
+  else return gridKey(event);
   return true;
 }
 
-const nearEnd = { root: find("#scroller"), rootMargin: "600px" };
-new IntersectionObserver(([end]) => end.isIntersecting && drawMore(), nearEnd).observe(find("#grid-end"));
-watch((state, isOwnChange) => browse(isOwnChange));
+watch(browse);

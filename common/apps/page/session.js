@@ -1,28 +1,34 @@
 // Talks to the server, and tells the views what it answered.
 
-import { say } from "./dom.js";
+import { find, pictures, say } from "./dom.js";
 
-const token = new URLSearchParams(location.search).get("token");
+const token = new URLSearchParams(location.search).get("token") ?? "";
+// Each tab undoes only what it did itself, also after a reload.
+const tab = (sessionStorage.tab ??= `${Date.now()} ${Math.random()}`);
 const GONE =
   "The server is gone. Every answer so far is safe: give the same zsl review command again, " +
-  "and open the address that it prints.";
+  "and this page goes on by itself.";
+const REFUSED = "This address is out of date. Every answer so far is safe: open the one that zsl review printed.";
+const SLOW = 400;
 const views = [];
-// Each tab undoes only what it did itself, also after a reload.
-const history = JSON.parse(sessionStorage.getItem(token) ?? "[]");
 let changes = 0;
+let slowRequests = 0;
 
 export const session = { state: null, gone: "", isBusy: false };
-export const canUndo = () => history.length > 0;
-export const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token })}`;
+export const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token, tab })}`;
 
-/** `view` is told whether this tab has just changed something. */
+/** `view` is told whether this tab has just changed something, or tried to. */
 export function watch(view) {
   views.push(view);
 }
 
 function show(isOwnChange) {
-  sessionStorage.setItem(token, JSON.stringify(history.slice(-500)));
   for (const view of views) view(session.state, isOwnChange);
+}
+
+function countSlow(step) {
+  find("#waiting").hidden = !(slowRequests += step);
+  return true;
 }
 
 export async function request(url, body) {
@@ -31,29 +37,35 @@ export async function request(url, body) {
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   };
+  let isSlow = false;
+  const timer = setTimeout(() => (isSlow = countSlow(1)), SLOW);
   const response = await fetch(url, options).catch(() => null);
-  session.gone = !response || response.status === 401 ? GONE : "";
-  if (session.gone) throw new Error("the server is gone");
+  clearTimeout(timer);
+  if (isSlow) countSlow(-1);
+  session.gone = !response ? GONE : response.status === 401 ? REFUSED : "";
+  if (session.gone) throw Object.assign(new Error("the server did not answer"), { isUnknown: !response });
   if (response.ok) return response.json();
-  const detail = (await response.json().catch(() => ({}))).detail ?? response.statusText;
-  throw Object.assign(new Error(detail), { isConflict: response.status === 409 });
+  const { detail = response.statusText, clashes = [] } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(detail), { isConflict: response.status === 409, clashes });
 }
 
-/** Resolves to whether the server has stored it. The page moves on only then. */
-export async function change(path, body, description) {
-  if (session.isBusy) return false;
+/** Resolves to whether the server has stored it. The page moves on only then, after `onStored`. */
+export async function change(path, body, description, onStored = () => {}, onClash = () => {}) {
+  if (session.isBusy) {
+    say("Not done: the last change is still on its way.", true);
+    return false;
+  }
   session.isBusy = true;
   changes += 1;
   try {
     session.state = await request(address(path), body);
-    if (session.state.event) history.push({ event: session.state.event, description });
-    else history.pop();
     say(description);
+    onStored();
     show(true);
     return true;
   } catch (error) {
-    say(`Not stored: ${error.message}.`, true);
-    if (error.isConflict && path === "undo") history.pop();
+    say(`${error.isUnknown ? "Perhaps not stored" : "Not stored"}: ${error.message}.`, true);
+    if (error.isConflict) onClash(error.clashes);
     if (error.isConflict) session.state = await request(address("state")).catch(() => session.state);
     show(Boolean(error.isConflict));
     return false;
@@ -62,16 +74,24 @@ export async function change(path, body, description) {
   }
 }
 
-export function undo() {
-  const { event, description } = history.at(-1);
-  return change("undo", { event }, `Undone: ${description}`);
+export function described({ do: verb, class: name, to, count, on }) {
+  return {
+    answer: `${pictures(count)} as “${name}”`,
+    skip: "skipping a picture",
+    add: `adding “${name}”`,
+    rename: `renaming “${name}” to “${to}”`,
+    merge: `merging “${name}” into “${to}”`,
+    remove: `removing “${name}”`,
+    check: "the random check",
+    reject: `${on ? "setting aside" : "bringing back"} the empty frames`,
+  }[verb];
 }
 
 export async function keepWatching() {
-  const before = changes;
+  const [before, wasBusy] = [changes, session.isBusy];
   const state = await request(address("state")).catch(() => session.state);
   // An answer that was given meanwhile is newer than this.
-  if (before === changes && !session.isBusy) {
+  if (before === changes && !wasBusy) {
     session.state = state;
     show(false);
   }
