@@ -21,6 +21,7 @@ from benchmarks.small_problems import LESSONS, Collection, Problem
 from common.command_line import parse_command, run_command
 from common.data.dataset import Examples
 from common.embedding.embedder import IN_PYTHON
+from common.errors import UserError
 from common.inputs.photographs import photographs_at
 from common.run import execution
 from common.settings import IMAGE_ENCODER, DataSettings, Group, RuntimeSettings, setting
@@ -34,13 +35,9 @@ class Options(Group):
 
     photographs: tuple[str, ...] = setting((), "a dataset folder, with images/ and unseen.txt")
     scene: str = setting("", "such a folder, whose subjects are pasted into one background")
-    birds: str = setting(
-        "", "a dataset folder of 48 or more classes of 24 photographs each", required=True
-    )
-    foreign: str = setting("", "photographs of other things", required=True)
-    data_dir: str = setting(
-        "", "where CUB is; its foreign rows are its own with columns shuffled", required=True
-    )
+    birds: str = setting("", "a dataset folder of 48 or more classes of 24 photographs each")
+    foreign: str = setting("", "photographs of other things")
+    data_dir: str = setting("", "where CUB is; its foreign rows are its own with columns shuffled")
     image_embedding: str = setting("res101", "CUB's features")
 
 
@@ -98,6 +95,8 @@ def main(arguments: list[str]) -> None:
             folders.append(few_labels.Folder.in_one_scene(Path(options.scene)))
         tables |= some_taught.tables(folders)
     if options.birds or not options.photographs:
+        if not (options.birds and options.foreign and options.data_dir):
+            raise UserError("give --photographs, or --birds with --foreign and --data_dir")
         tables |= _after_small_runs(options)
     for title, table in tables.items():
         print(f"{title}\n\n{tabulate(table, 'keys', 'github', floatfmt='.1f')}\n")

@@ -46,12 +46,9 @@ def _is_abandoned(path: Path, host: str) -> bool:
 
 
 @contextmanager
-def atomic(path: Path, beside: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once it is complete.
-
-    It lies in the folder `beside`, or else in that of `path`, which is searched for leftovers.
-    """
-    partial = (folder := beside or path.parent) / (partial_prefix(folder) + path.name)
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which takes its place once it is complete."""
+    partial = path.with_name(partial_prefix(path.parent) + path.name)
     try:
         yield partial
         with partial.open("rb+") as file:

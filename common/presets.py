@@ -61,12 +61,8 @@ def fields_of(method: str) -> dict[str, dataclasses.Field]:
 
 def choosers(method: str) -> tuple[str, ...]:
     """The settings that decide which presets apply."""
-    return (
-        "dataset",
-        "split",
-        "preset",
-        *registry.describe(registry.lineage(method)[0]).preset_switches,
-    )
+    own = registry.describe(registry.lineage(method)[0]).preset_switches
+    return "dataset", "split", "preset", *own
 
 
 def _packaged(name: str) -> list[str]:

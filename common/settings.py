@@ -55,13 +55,8 @@ def setting(
     `used_if` says, from all of a run's settings, whether this one has any effect.
     `alone` is the value of a flag that is given without one.
     """
-    metadata: dict[str, Any] = {
-        "help": help,
-        "choices": choices,
-        "used_if": used_if,
-        "bounds": bounds,
-    }
-    metadata |= {"alone": alone, "required": required}
+    metadata: dict[str, Any] = {"help": help, "choices": choices, "used_if": used_if}
+    metadata |= {"bounds": bounds, "alone": alone, "required": required}
     return dataclasses.field(default=default, metadata=metadata)
 
 

@@ -26,7 +26,9 @@ class Changes:
 
     def move(self, path: Path, target: Path | None = None) -> None:
         """Without a `target`, it is deleted."""
-        self._leaving.append((path, target or self._work / f"old {len(self._leaving)}"))
+        # Otherwise finishing a second time would take away what has arrived there.
+        if os.path.lexists(path):
+            self._leaving.append((path, target or self._work / f"old {len(self._leaving)}"))
 
     def __enter__(self) -> "Changes":
         return self

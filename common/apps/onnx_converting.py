@@ -79,9 +79,8 @@ def quantized(encoder: onnx.ModelProto) -> onnx.ModelProto:
     Within a transformer's perceptron a few tokens are a thousand times larger than the others,
     which would round to nothing. So those products, which narrow, get a scale for each token.
     """
-    narrowing = {
-        k.name for k in encoder.graph.initializer if len(k.dims) == 2 and k.dims[0] > k.dims[1]
-    }
+    matrices = (each for each in encoder.graph.initializer if len(each.dims) == 2)
+    narrowing = {each.name for each in matrices if each.dims[0] > each.dims[1]}
 
     def rescaled(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         narrows = node.op_type == "MatMul" and node.input[1] in narrowing
@@ -94,12 +93,8 @@ def quantized(encoder: onnx.ModelProto) -> onnx.ModelProto:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             # With all 8 bits in the weights, sums would overflow on processors that lack VNNI.
-            options = {
-                "op_types_to_quantize": ["MatMul"],
-                "per_channel": True,
-                "reduce_range": True,
-            }
-            quantize_dynamic(encoder, path := Path(scratch, "encoder.onnx"), **options)
+            path = Path(scratch, "encoder.onnx")
+            quantize_dynamic(encoder, path, ["MatMul"], per_channel=True, reduce_range=True)
             return onnx.load(path)
     finally:
         logging.disable(level)

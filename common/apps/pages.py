@@ -78,11 +78,7 @@ class _Vectors:
 def surest(predictions: list[Prediction], right: bool, count: int) -> list[Prediction]:
     """Among unseen classes where there are any, and from as many classes as can be."""
     setting = "zsl" if any(each.setting == "zsl" for each in predictions) else "gzsl"
-    found = [
-        each
-        for each in predictions
-        if each.setting == setting and (each.truth == each.guess) == right
-    ]
+    found = [p for p in predictions if p.setting == setting and (p.truth == p.guess) == right]
     found.sort(key=lambda each: (-(each.probability or 0), -each.score))
     turns: Counter[str] = Counter()
 
@@ -221,8 +217,6 @@ def draw_examples(path: Target, predictions: list[Prediction], photographs: str)
                         ImageOps.pad(Image.open(io.BytesIO(content)), (256, 256), color="white")
                     )
                 sure = "" if each.probability is None else f" ({each.probability:.0%})"
-                lines = [
-                    readable(each.guess) + sure,
-                    *[f"really {readable(each.truth)}"] * (not right),
-                ]
+                truth = f"really {readable(each.truth)}"
+                lines = [readable(each.guess) + sure, *[truth] * (not right)]
                 axes.set_xlabel("\n".join(textwrap.fill(line, 22) for line in lines), size=6)

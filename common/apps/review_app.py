@@ -97,11 +97,9 @@ def overview(session: Session) -> Json:
     sorting, progress, answers = session.sorting, session.progress, session.decisions.answers
     counts = Counter(classes_now(session, sorting) if sorting else ())
     confirmed = Counter(n for each, n in answers.items() if sorting and each in sorting.pile.rows)
-    unreadable, answered, doubtful = (
-        [*progress.unreadable.items()],
-        defaultdict(list),
-        Counter[str](),
-    )
+    unreadable = [*progress.unreadable.items()]
+    answered = defaultdict(list)
+    doubtful = Counter[str]()
     for picture, name in answers.items():
         answered[name].append(picture)
     if sorting:

@@ -49,17 +49,13 @@ class Sorted(NamedTuple):
             raise UserError(f"{gone:,} of the files have gone: give the zsl review command again")
         with Changes(folder) as changes:
             if has_folders or (folder / FOLDERS).exists():
-                sorted_ = present * has_folders
-                said += sort_into(
-                    changes, folder / FOLDERS, sorted_, piles, pictures == "link", xmp
-                )
+                filed, link = present * has_folders, pictures == "link"
+                said += sort_into(changes, folder / FOLDERS, filed, piles, link, xmp)
             write_csv(staged := changes.new(table), self.table())
             changes.new(record).write_text(digest := file_digest(staged))
             changes.move(record)
-            if table.exists() and file_digest(table) not in (
-                digest,
-                record.exists() and read_text(record),
-            ):
+            ours = digest, record.exists() and read_text(record)
+            if table.exists() and file_digest(table) not in ours:
                 aside = set_aside(changes, table, Path(SORTED_TABLE))
                 said.append(f"The earlier table may have edits of yours, and is now {aside}.")
             else:

@@ -80,10 +80,8 @@ class Predictions(BaseModel):
 def _bodies() -> dict[str, Any]:
     """One path takes two kinds of body, which FastAPI cannot describe by itself."""
     form: dict[str, Any] = Options.model_json_schema() | {"required": ["images"]}
-    form["properties"]["images"] = {
-        "type": "array",
-        "items": {"type": "string", "format": "binary"},
-    }
+    file = {"type": "string", "format": "binary"}
+    form["properties"]["images"] = {"type": "array", "items": file}
     schemas = {"multipart/form-data": form, "application/json": OfFeatures.model_json_schema()}
     return {"required": True, "content": {kind: {"schema": each} for kind, each in schemas.items()}}
 

@@ -83,11 +83,8 @@ class Guard:
             name = urlsplit(f"//{host}").hostname or ""
         except ValueError:
             return False
-        return (
-            self.host_names is None
-            or name in ("localhost", *self.host_names)
-            or bool(_as_address(name))
-        )
+        is_named = self.host_names is None or name in ("localhost", *self.host_names)
+        return is_named or bool(_as_address(name))
 
     def _too_large(self) -> str:
         return f"the request is over the limit of {self.most_bytes / 1e6:g} MB"

@@ -99,13 +99,10 @@ class Decisions:
                 self._add(event["class"])
             case "rename" | "merge":
                 self._add(event["to"])
-                self.becomes, self.answers, self.check = (
-                    {
-                        key: event["to"] if name == event["class"] else name
-                        for key, name in each.items()
+                for each in (self.becomes, self.answers, self.check):
+                    each |= {
+                        key: event["to"] for key, name in each.items() if name == event["class"]
                     }
-                    for each in (self.becomes, self.answers, self.check)
-                )
             case "remove":
                 self.becomes, self.answers = (
                     {key: name for key, name in each.items() if name != event["class"]}
@@ -218,13 +215,8 @@ class Session:
                 if self._is_closed or not self._pile:
                     return
                 now, version, start = self.decisions, self.version, time.monotonic()
-                given = (
-                    self._pile,
-                    dict(now.becomes),
-                    dict(now.answers),
-                    set(now.skipped),
-                    now.rejects,
-                )
+                pile, rejects = self._pile, now.rejects
+                given = pile, dict(now.becomes), dict(now.answers), set(now.skipped), rejects
             sorting = self.sorting
             with self._reporting("sorting"):
                 sorting = sorter.sort(*given)

@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape
 from common.apps.changes import Changes
 from common.data.class_names import NO_CLASS, normalise
 from common.errors import UserError
-from common.files import file_digest, read_json, write_json, write_text
+from common.files import file_digest, read_json, write_json
 from common.inputs.photographs import NOT_PHOTOGRAPHS, PLACED, shared_start
 
 Classified = Sequence[tuple[Path, str]]
@@ -88,7 +88,8 @@ def write_sidecars(classified: Classified) -> list[str]:
     sidecars = _sidecars(classified)
     for path, name in classified:
         if name not in ("", NO_CLASS) and not _has_xmp(sidecars(path)):
-            write_text(Path(f"{path}.xmp"), XMP.format(escape(name)))
+            with open(f"{path}.xmp", "x", encoding="utf-8") as file:
+                file.write(XMP.format(escape(name)))
     having = [path for path, _ in classified if _has_xmp(sidecars(path))]
     return _counted("Photographs that had an XMP sidecar keep it unchanged", having)
 
@@ -96,14 +97,20 @@ def write_sidecars(classified: Classified) -> list[str]:
 def _survey(folder: Path, sources: Sequence[Path]) -> dict[str, list[Path]]:
     """The folder's files by kind. A spare one is as it was placed, and is not the only copy."""
     placed = read_json(folder / PLACED) if (folder / PLACED).exists() else {}
-    stamps, by_size, kinds = (
-        {(*s,) for _, s in placed.values()},
-        defaultdict(list),
-        defaultdict(list),
-    )
+    missing = {(*its[1],) for name, its in placed.items() if not os.path.lexists(folder / name)}
+    by_size, kinds = defaultdict(list), defaultdict(list)
     for source in sources if placed else ():
         by_size[_stamp(source)[:1]].append(source)
     digests = cache(lambda size: {*map(file_digest, by_size[size])})
+
+    def is_spare(copy: Path, source: str, first: list[int]) -> bool:
+        if (stamp := _stamp(copy)) != tuple(first):
+            return False
+        # The pile may have been moved. An XMP sidecar of ours has no source.
+        return (
+            not source or _stamp(Path(source)) == stamp or file_digest(copy) in digests(stamp[:1])
+        )
+
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name[0] != "." and name != ASIDE]
         # A link in place of a folder would lead out of this one, so its name is taken too.
@@ -111,18 +118,11 @@ def _survey(folder: Path, sources: Sequence[Path]) -> dict[str, list[Path]]:
         for path in (Path(parent, name) for name in files + links if name[0] != "."):
             entry, stamp = placed.get(path.relative_to(folder).as_posix()), _stamp(path)
             if not entry:
-                kinds["moved" if stamp in stamps else "other"].append(path)
-            elif path.is_symlink() or (
-                stamp == tuple(entry[1])
-                and (
-                    not entry[0]
-                    or _stamp(Path(entry[0])) == stamp
-                    or file_digest(path) in digests(stamp[:1])
-                )
-            ):
-                kinds["spare"].append(path)
+                kinds["moved" if stamp in missing else "other"].append(path)
             else:
-                kinds["kept"].append(path)
+                kinds["spare" if path.is_symlink() or is_spare(path, *entry) else "kept"].append(
+                    path
+                )
     return kinds
 
 
@@ -135,7 +135,7 @@ def sort_into(
     xmp: bool = False,
 ) -> list[str]:
     """Replaces an earlier sorting, keeping subfolders of `piles`. Returns what to tell the user."""
-    require_apart(folder, (path for path, _ in classified))
+
     tops = [each.absolute() if each.is_dir() else each.absolute().parent for each in piles]
     depth, sidecars = len(shared_start(top.parts for top in tops)), _sidecars(classified)
     endings = {path: [path.suffix, *sidecars(path)] for path, _ in classified}
@@ -145,9 +145,7 @@ def sort_into(
 
     def claim(stem: Path, *endings: str) -> str:
         """Letter case does not count, because many file systems ignore it."""
-        free = next(
-            n for n in _numbered(stem) if all(normalise(n + e) not in taken for e in endings)
-        )
+        free = next(n for n in _numbered(stem) if not taken & {normalise(n + e) for e in endings})
         taken.update(normalise(free + each) for each in endings)
         return free
 

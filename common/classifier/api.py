@@ -39,17 +39,8 @@ from common.settings import IMAGE_ENCODER, NAMES_ENCODER, PROMPT
 
 # What classifier.npz may hold besides steps.
 RECORDS = (
-    Head,
-    SupportSet,
-    Examples,
-    Posterior,
-    Choices,
-    Names,
-    Sketches,
-    Gate,
-    GateWeights,
-    Tempered,
-)
+    Head, SupportSet, Examples, Posterior, Choices, Names, Sketches, Gate, GateWeights, Tempered,
+)  # fmt: skip
 
 
 def load_model(folder: Path) -> Model:

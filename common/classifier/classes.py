@@ -76,12 +76,8 @@ def with_second_encoder(model: Model, embedder: Embedder) -> Model:
     So a classifier of names takes on the second just before it is first taught.
     """
     origin, support = model.provenance, model.support
-    if (
-        origin.image_encoder
-        or not origin.second_encoder
-        or len(support.digests)
-        or support.unlabelled
-    ):
+    is_taught = len(support.digests) or support.unlabelled
+    if origin.image_encoder or not origin.second_encoder or is_taught:
         return model
     origin = replace(origin, image_encoder=embedder.locate(origin.second_encoder).record)
     width = embedder.image_width(*origin.image_encoders)
@@ -137,10 +133,7 @@ def _names_of(
 
 
 def with_names(
-    old: Model,
-    described: Mapping[str, Sequence[str]],
-    embedder: Embedder,
-    have_more: bool = False,
+    old: Model, described: Mapping[str, Sequence[str]], embedder: Embedder, have_more: bool = False
 ) -> Model:
     """For a classifier that goes by names. Those that it has already are passed over.
 
@@ -156,11 +149,8 @@ def with_names(
         return old
     named = old.named + (more := _names_of(old, new, embedder, have_more))
     named.require_distinct(new, new if have_more else ())
-    grown = replace(
-        extended(old, more.classes, more.vectors),
-        named=named,
-        zero_shot=indifferent([*dict.fromkeys(named.classes)]),
-    )
+    zero_shot = indifferent([*dict.fromkeys(named.classes)])
+    grown = replace(extended(old, more.classes, more.vectors), named=named, zero_shot=zero_shot)
     return taught(grown, grown.support)
 
 

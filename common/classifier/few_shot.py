@@ -295,10 +295,8 @@ def _ridge(given: Given, record: _Record | None, taught: np.ndarray, waiting: np
     """Logits, by kernel ridge on what the names get wrong. Each class weighs the same."""
     features, columns = given.examples.features, np.concatenate([taught, waiting])
     labels, is_original = np.searchsorted(taught, given.examples.labels), given.is_original
-    counts, truth = (
-        np.bincount(labels),
-        (labels[:, None] == np.arange(len(columns))).astype(np.float32),
-    )
+    counts = np.bincount(labels)
+    truth = (labels[:, None] == np.arange(len(columns))).astype(np.float32)
     usual = np.median(distinct := np.bincount(labels[is_original]))
     points, growth = given.sphere(features), usual**0.25
     similarity = similarity_to(points, min(SHARPNESS * growth, NARROWEST))

@@ -74,10 +74,8 @@ class Tempered(Formula):
     offset: float = 1.3
 
     def __call__(self, rows: Any) -> Any:
-        ops, logits, common = (
-            operations(rows),
-            *(apply(e, rows) for e in (self.logits, self.common_words)),
-        )
+        ops = operations(rows)
+        logits, common = apply(self.logits, rows), apply(self.common_words, rows)
         best, best_common = (ops.max(each, axis=1, keepdims=True) for each in (logits, common))
         lead = ops.sum(best - logits, axis=1, keepdims=True) / max(logits.shape[1] - 1, 1)
         common_lead = ops.mean(best_common - common, axis=1, keepdims=True)

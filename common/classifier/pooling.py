@@ -10,7 +10,6 @@ from common.data.class_names import NO_CLASS, normalise
 from common.data.rows import blocks
 from common.embedding.embedder import Embedder
 from common.embedding.pictures import WHOLE, Box, Picture
-from common.errors import progress_bar
 from common.model.record import Model
 
 # A class of such a name is what a frame shows when it has no subject.
@@ -46,10 +45,9 @@ def _fit(model: Model, rows: np.ndarray) -> np.ndarray:
 
 def eighths_of(quarter: Any) -> list[Box]:
     """Nine, which cover its square."""
-    corners = np.add(
-        quarter[:2], [(x, y) for y in (-0.0125, 0.0625, 0.1375) for x in (0, 0.0625, 0.125)]
-    )
-    return [(*corner, 1 / 8, 1 / 8) for corner in corners.clip(0, 7 / 8).round(4).tolist()]
+    steps = [(x, y) for y in (-0.0125, 0.0625, 0.1375) for x in (0, 0.0625, 0.125)]
+    corners = np.add(quarter[:2], steps).clip(0, 7 / 8).round(4)
+    return [(*corner, 1 / 8, 1 / 8) for corner in corners.tolist()]
 
 
 def closest(model: Model, paths: Sequence[Picture], embedder: Embedder) -> Iterator[Closest]:
@@ -62,14 +60,14 @@ def closest(model: Model, paths: Sequence[Picture], embedder: Embedder) -> Itera
         found, best = quiet.images([paths[n] for n in numbers], *encoders, views=shown), []
         for kept in dict.fromkeys(found.kept.tolist()):
             own, boxes = np.flatnonzero(found.kept == kept), views[numbers[kept]] or [None]
-            at = (fits := _fit(model, rows := found.vectors[own])).argmax()
-            best.append(
-                Closest(numbers[kept], found.digests[own[0]], rows[at].copy(), boxes[at], fits[at])
-            )
+            rows, digest = found.vectors[own], found.digests[own[0]]
+            fits = _fit(model, rows) if embedder.tiles or len(own) > 1 else np.zeros(1)
+            at = fits.argmax()
+            best.append(Closest(numbers[kept], digest, rows[at].copy(), boxes[at], fits[at]))
         return best
 
     boxes_of, at_once = embedder.boxes_of or (lambda _: [WHOLE]), 4 if embedder.tiles else AT_ONCE
-    with progress_bar("photographs", len(paths), "image", 0, not embedder.on_unreadable, 2) as bar:
+    with embedder.bar(paths) as bar:
         for block in map(range(len(paths)).__getitem__, blocks(len(paths), at_once)):
             scales = [best_of({n: boxes_of(paths[n]) for n in block})]
             if embedder.tiles:

@@ -130,11 +130,8 @@ def best_of(
         else:
             columns = np.argsort(-scores, axis=1, kind="stable")[:, :count].copy()
         shares = probabilities(scores, temperature) if temperature else None
-        yield Best(
-            columns,
-            np.take_along_axis(scores, columns, axis=1),
-            None if shares is None else np.take_along_axis(shares, columns, axis=1),
-        )
+        shares = None if shares is None else np.take_along_axis(shares, columns, axis=1)
+        yield Best(columns, np.take_along_axis(scores, columns, axis=1), shares)
 
 
 def attribute_names(model: Model) -> list[str]:

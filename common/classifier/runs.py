@@ -124,18 +124,12 @@ def _named(dataset: Dataset, scoring: ScoringSettings, embedder: Embedder) -> _N
             each if isinstance(each, Picture) else Path(dataset.source.image_folder, each)
             for each in (() if part.ids is None else part.ids)
         ]
-        vectors = (
-            embedder.images(files, record).vectors
-            if files
-            else np.empty((0, names.width), np.float32)
-        )
+        nothing = np.empty((0, names.width), np.float32)
+        vectors = embedder.images(files, record).vectors if files else nothing
         return np.hstack([np.asarray(part.features), vectors])
 
-    parts = {
-        name: replace(part, features=widened(part))
-        for name in ("train", "test_seen", "test_unseen")
-        for part in [getattr(dataset, name)]
-    }
+    parts = {name: getattr(dataset, name) for name in ("train", "test_seen", "test_unseen")}
+    parts = {name: replace(part, features=widened(part)) for name, part in parts.items()}
     return _Named(replace(dataset, **parts), names, record, scoring.prompt)
 
 
@@ -170,11 +164,8 @@ def _adapted_scores(
         ]
         means: Any = {name: statistics.mean(draw[name] for draw in draws) for name in draws[0]}
         deviation = float(np.std([draw["top1"] for draw in draws]))
-        report["few_shot"] = means | {
-            "shots": scoring.shots,
-            "draws": len(draws),
-            "top1_deviation": deviation,
-        }
+        counts = {"shots": scoring.shots, "draws": len(draws)}
+        report["few_shot"] = means | counts | {"top1_deviation": deviation}
     if scoring.transductive and len(unseen.labels):
         # For T the classifier knows that the rows are all of unseen classes. For u, s and H not.
         unseen_only = replace(dataset, test_seen=seen.take(slice(0)))

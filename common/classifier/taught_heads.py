@@ -93,11 +93,8 @@ class _Draft:
         temperature = head.temperature or cautious(model, known)
         columns = draft.columns_in(head.classes)
         placed = Chain(Select(columns.clip(0)), times(columns >= 0))
-        return replace(
-            draft,
-            prior=Chain(_probabilities(head.step, temperature), placed),
-            takes_features=head.takes_features,
-        )
+        prior = Chain(_probabilities(head.step, temperature), placed)
+        return replace(draft, prior=prior, takes_features=head.takes_features)
 
     @property
     def classes(self) -> np.ndarray:
@@ -163,10 +160,8 @@ def _with_ridge(draft: _Draft, coverage: float) -> _Draft:
     labelled = draft.own(model.support.labelled)
     labels, points = labelled.labels, draft.sphere(labelled.features)
     is_example = np.arange(len(labels)) >= len(labels) - len(given)
-    counts, untaught = (
-        np.bincount(labels, minlength=width),
-        draft.untaught_probabilities(labelled.features),
-    )
+    counts = np.bincount(labels, minlength=width)
+    untaught = draft.untaught_probabilities(labelled.features)
     kernel = similarity_to(points, SHARPNESS)(points).astype(np.float64)
     kernel[np.diag_indices_from(kernel)] += PENALTY * counts[labels] / counts[labels].min()
     inverse = np.linalg.inv(kernel)

@@ -19,18 +19,10 @@ from common.data.class_names import (
 )
 from common.data.dataset import Examples, TrainingSet
 from common.data.rows import blocks
-from common.data.splits import (
-    sampled,
-    sampled_tests,
-    validation_fold,
-    with_tests,
-)
+from common.data.splits import sampled, sampled_tests, validation_fold, with_tests
 from common.errors import UserError, note
 from common.features.semantics import fit_kernel_ridge, fit_semantic_transform
-from common.features.steps import (
-    Chain,
-    UnitLength,
-)
+from common.features.steps import Chain, UnitLength
 from common.inputs.arrays import as_labels
 from common.inputs.photographs import (
     ROUNDING,
@@ -101,10 +93,8 @@ def with_examples(model: Model, features: np.ndarray, y: ArrayLike) -> Model:
     require_one_class_each(new.values(), [*model.names, *labels])
     names = [new[key] for key in sorted(new)]
     model = replace(extended(model, names), labels=model.labels | {n: labels[n] for n in names})
-    examples, support = (
-        Examples(features, positions(distinct, model.names, "y")[inverse]),
-        model.support,
-    )
+    examples = Examples(features, positions(distinct, model.names, "y")[inverse])
+    support = model.support
     if model.provenance.image_encoders:
         # A picture that was embedded again may differ in its last digits.
         earlier, given = (
@@ -192,10 +182,8 @@ def with_training(model: Model, train: Examples, settings: FitSettings) -> Model
         generator = model.require_generator("adapting").model()
         means = prototypes_of(generator, raw, Seed(origin.seed).child("prototypes"))
     posterior = fit_posterior(whole, prepared, means, settings, origin.scoring.means_are_features)
-    fold, prepared = (
-        sampled_tests(validation_fold(whole, ProtocolSettings(), 0)),
-        prepared[whole.seen],
-    )
+    fold = sampled_tests(validation_fold(whole, ProtocolSettings(), 0))
+    prepared = prepared[whole.seen]
     regression = fit_kernel_ridge(prepared[fold.train.seen], fold.train.class_means(), settings)
     stand_in = fit_posterior(fold.train, prepared, regression.predict(prepared), settings)
     chosen = choose_adaptation([Trial(stand_in, with_tests(fold, stand_in.project))])

@@ -109,11 +109,8 @@ def _write(path: Path, features: np.ndarray, labels: np.ndarray | None) -> None:
     arrays = {"features": features} | ({} if labels is None else {"labels": labels})
     if path.suffix.lower() == ".csv":
         header = [*["class"] * (labels is not None), *(f"f{n}" for n in range(features.shape[1]))]
-        rows = (
-            features
-            if labels is None
-            else ([str(n), *r] for n, r in zip(labels, features, strict=True))
-        )
+        names = [[]] * len(features) if labels is None else [[str(each)] for each in labels]
+        rows = ([*name, *row] for name, row in zip(names, features, strict=True))
         write_csv(path, itertools.chain([header], rows))
         return
     with atomic(path) as partial, partial.open("wb") as file:

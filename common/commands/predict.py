@@ -15,7 +15,7 @@ from common.classifier.api import load_model
 from common.classifier.classes import from_names, with_descriptions, with_new_classes
 from common.classifier.open_set import USUAL_LOSS, OpenSetScore, open_set_score
 from common.classifier.pooling import AT_ONCE, by_event, by_group, closest, is_subject
-from common.classifier.prediction import Best, best_of, read_whole, scores_of, streamed
+from common.classifier.prediction import Best, best_of, explain, read_whole, scores_of, streamed
 from common.classifier.questions import questions
 from common.command_line import command, listed
 from common.data.class_names import ClassIndex
@@ -32,14 +32,7 @@ from common.inputs.own import names_as_descriptions
 from common.inputs.photographs import photographs_at
 from common.model.record import Model
 from common.run.folder import files_of_run, locked
-from common.settings import (
-    DEVICES,
-    NAMES_ENCODER,
-    NAMES_HELP,
-    PROMPT,
-    PROMPT_HELP,
-    setting,
-)
+from common.settings import DEVICES, NAMES_ENCODER, NAMES_HELP, PROMPT, PROMPT_HELP, setting
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
@@ -112,11 +105,8 @@ def _check(settings: PredictSettings) -> None:
     if bool(settings.features) == bool(settings.images):
         raise UserError("give either --features or --images")
 
-    if (
-        settings.report
-        and settings.output
-        and settings.report.resolve() == settings.output.resolve()
-    ):
+    report, output = settings.report, settings.output
+    if report and output and report.resolve() == output.resolve():
         raise UserError("--report and --output must be two files")
 
 
@@ -170,8 +160,6 @@ def _explanations(
     model: Model, among: str, rows: np.ndarray, best: Best, shown: int
 ) -> dict[str, np.ndarray]:
     """Each listed class is set against the next best."""
-    from common.classifier.prediction import explain
-
     names = np.array(model.head(among).classes, object)
     positions = np.array([*map(model.names.index, names)])
     own = best.columns[:, :shown].ravel()
@@ -198,9 +186,8 @@ def _photographs(
             about["time"] = [times[each].isoformat(" ") if each in times else "" for each in files]
         if events:
             about["event"] = [numbers[each.position] for each in found]
-        yield Features(
-            np.array([e.row for e in found]), (), "file", [*map(str, files)], None, about
-        )
+        rows = np.array([each.row for each in found])
+        yield Features(rows, id_heading="file", ids=[*map(str, files)], other_text=about)
 
 
 class _Table:
@@ -224,10 +211,8 @@ class _Table:
                 columns = self._columns(block, own, scores)
                 yield from [list(columns)] * (not self.done)
                 self.done += len(scores)
-                cells = (
-                    np.repeat(e, self.shown) if e.ndim == 1 else e.flat for e in columns.values()
-                )
-                yield from zip(*cells, strict=True)
+                each = (e.repeat(self.shown) if e.ndim == 1 else e.flat for e in columns.values())
+                yield from zip(*each, strict=True)
 
     def _columns(self, block: Features, own: slice, scores: np.ndarray) -> dict[str, np.ndarray]:
         """Each has a cell for each row, or `top_k` of them."""
@@ -235,9 +220,7 @@ class _Table:
         (best,) = best_of([scores], shown + settings.explain, self.temperature, self.done)
         ids = {block.id_heading: np.array(block.ids[own], object)} if block.ids else {}
         found = {"class": self.names[best.columns[:, :shown]], "score": best.scores[:, :shown]}
-        about = {
-            name: np.array(its, object) for name, its in block.other_text.items() if settings.images
-        }
+        about = {n: np.array(e, object) for n, e in block.other_text.items() if settings.images}
         # For features the first three columns never change.
         numbers = {"row": self.done + np.arange(len(scores))}
         columns = ids | found if settings.images else numbers | found | ids
@@ -252,34 +235,28 @@ class _Table:
             reasons = _explanations(self.model, settings.among, rows, best, shown)
             columns |= {name: each.reshape(-1, shown) for name, each in reasons.items()}
         if self.temperature and (self.groups or settings.event_gap):
-            about |= self._sums(
-                probabilities(scores, self.temperature), is_none, about.get("event")
-            )
+            shares = probabilities(scores, self.temperature)
+            about |= self._sums(shares, is_none, about.get("event"))
         if settings.min_probability:
             is_unsure = (columns["probability"] < settings.min_probability) & ~is_none[:, None]
             columns["class"][is_unsure], columns["unsure"] = "", np.where(is_unsure, "yes", "")
         return columns | about
 
     def _sums(self, shares: np.ndarray, is_none: np.ndarray, events: Any) -> dict[str, np.ndarray]:
-        found = {}
+        found = dict[str, np.ndarray]()
+
+        def add(heading: str, names: np.ndarray, share: np.ndarray, is_blank: np.ndarray) -> None:
+            names[is_blank | (share < self.settings.min_probability)] = ""
+            found.update({heading: names, f"{heading.removesuffix('_class')}_probability": share})
+
         if self.groups:
-            found["group", "group_probability"] = (
-                *by_group(shares, self.names, self.groups),
-                is_none,
-            )
+            add("group", *by_group(shares, self.names, self.groups), is_none)
         if events is not None:
             has_subject = ~is_none & [*map(is_subject, self.names[shares.argmax(axis=1)])]
-            pooled, is_blank = (
-                by_event(shares, events, has_subject),
-                ~np.isin(events, events[~is_none]),
-            )
-            best = self.names[pooled.argmax(axis=1)]
-            found["event_class", "event_probability"] = best, pooled.max(axis=1), is_blank
-        columns = dict[str, np.ndarray]()
-        for headings, (names, share, is_blank) in found.items():
-            names[is_blank | (share < self.settings.min_probability)] = ""
-            columns |= dict(zip(headings, (names, share), strict=True))
-        return columns
+            pooled = by_event(shares, events, has_subject)
+            is_blank = ~np.isin(events, events[~is_none])
+            add("event_class", self.names[pooled.argmax(axis=1)], pooled.max(axis=1), is_blank)
+        return found
 
 
 def _write_growing(output: Path, lines: Iterable[Sequence]) -> None:
@@ -301,9 +278,8 @@ def _file_photographs(lines: list[dict[str, Any]], settings: PredictSettings) ->
     classified = [(Path(each["file"]), each.get("event_class", each["class"])) for each in lines]
     if folder := settings.sort_into:
         with locked(folder), Changes(folder) as changes:
-            said = sort_into(
-                changes, folder, classified, settings.images, settings.link, settings.xmp
-            )
+            piles, link = settings.images, settings.link
+            said = sort_into(changes, folder, classified, piles, link, settings.xmp)
         note(" ".join([f"Sorted {len(lines):,} photographs into {folder}.", *said]))
     elif settings.xmp:
         note(" ".join(["Wrote sidecars beside the photographs.", *write_sidecars(classified)]))
@@ -339,22 +315,17 @@ def predict(settings: PredictSettings) -> None:
         (_write_growing if settings.images else write_csv)(output, lines)
     if is_filed:
         header, *rest = again
-        _file_photographs(
-            [dict(zip(header, e, strict=True)) for e in rest[:: table.shown]], settings
-        )
+        firsts = [dict(zip(header, each, strict=True)) for each in rest[:: table.shown]]
+        _file_photographs(firsts, settings)
     if table.done:
         kind, place = "photographs" if settings.images else "rows", f" into {output}" * bool(output)
         note(f"Classified {table.done:,} {kind} among {len(table.names):,} classes{place}")
     if table.done and table.open_set and settings.reject:
         note(f"Rejected {table.rejected:,} as of no listed class, {table.open_set.basis}")
     if settings.ask:
-        if settings.features:
-            rows, files = read_whole(settings.features, model), []
-        else:
-            rows, files = (
-                np.vstack([b.values for b in blocks]),
-                [f for b in blocks for f in b.ids or ()],
-            )
+        files = [file for each in blocks for file in each.ids or ()] if settings.images else []
+        given = settings.features
+        rows = read_whole(given, model) if given else np.vstack([each.values for each in blocks])
         asked = questions(model, rows, settings.ask, settings.among)
         note(f"Label these {len(asked):,} next, best first:")
         for row in asked:

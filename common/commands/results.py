@@ -37,7 +37,6 @@ def report(settings: ReportSettings) -> None:
         write_text(path, model_page(load_model(folder.path)))
     else:
         results, run_settings = folder.results(), folder.settings()
-
         write_text(path, run_page(folder.path, run_settings, results))
         if not (summary := folder.path / "summary.md").exists():
             write_text(summary, describe_run(run_settings, results))

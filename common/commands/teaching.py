@@ -36,6 +36,8 @@ from common.run import execution
 from common.run.folder import RunFolder
 from common.settings import DEVICES, DataSettings, FitSettings, RuntimeSettings, setting
 
+EXAMPLES_HELP = "class folders, a folder of features and labels, or a CSV of file or row, and class"
+
 
 @dataclass(frozen=True)
 class AdaptSettings(CloserSettings):
@@ -45,9 +47,7 @@ class AdaptSettings(CloserSettings):
         None, "a finished run, a saved estimator, or an earlier --output_dir", required=True
     )
     output_dir: Path = setting(None, "a new folder for the adapted model", required=True)
-    examples: Path | None = setting(
-        None, "class folders, a folder of features and labels, or a CSV of file or row, and class"
-    )
+    examples: Path | None = setting(None, EXAMPLES_HELP)
     features: Path | None = setting(None, "the features whose rows a CSV of --examples numbers")
     unlabelled: Path | None = setting(None, "a file of features, or a folder of photographs")
     among: str = setting(
@@ -76,7 +76,6 @@ def _after_pile(path: Path, among: str, model: Model, embedder: Embedder) -> Mod
 
 
 def _with_training(model: Model, folder: RunFolder, settings: AdaptSettings) -> Model:
-
     data, fit = DataSettings(seen_test_share=0), FitSettings()
     if folder.finished:
         data, fit = folder.settings().data, folder.settings().fit
@@ -160,11 +159,7 @@ class EvaluateSettings(CloserSettings):
     run_dir: Path = setting(
         None, "a finished run, an adapted folder or a saved estimator", required=True
     )
-    examples: Path = setting(
-        None,
-        "class folders, a folder of features and labels, or a CSV of file or row, and class",
-        required=True,
-    )
+    examples: Path = setting(None, EXAMPLES_HELP, required=True)
     features: Path | None = setting(None, "the features whose rows a CSV of --examples numbers")
     against: Path | None = setting(None, "another model, to compare on the same rows")
     among: str = setting("all", "the candidate classes", ("all", "unseen"))

@@ -84,9 +84,8 @@ def _from_folder(
 ) -> tuple[Model, list[str]]:
     """The classes of unseen.txt are not taught. With what to say of it."""
     unseen = read_names(path) if (path := folder / "unseen.txt").exists() else []
-    model = _untaught(
-        folder, listed := list_examples(folder), [*classes, *unseen], settings, embedder
-    )
+    listed = list_examples(folder)
+    model = _untaught(folder, listed, [*classes, *unseen], settings, embedder)
     rows, labels = of_listed(listed, model, embedder, is_test=False)
     index = ClassIndex(model.names, str(folder))
     untaught = set(map(index.find, unseen))
@@ -116,9 +115,8 @@ def train_without_method(settings: RunSettings, classes: Sequence[str], output: 
     require_replaceable(output, NO_METHOD)
     embedder = Embedder.of_command(settings.values())
     if catalog.is_folder(settings.data):
-        model, lines = _from_folder(
-            Path(catalog.locate(settings.data) or ""), classes, settings, embedder
-        )
+        folder = Path(catalog.locate(settings.data) or "")
+        model, lines = _from_folder(folder, classes, settings, embedder)
     else:
         model = from_names(as_named(classes)[0], embedder, *_encoders(settings))
         lines = ["It has had no examples, so its accuracy is not known: see zsl evaluate."]
@@ -126,11 +124,8 @@ def train_without_method(settings: RunSettings, classes: Sequence[str], output: 
     if classes:
         note(f"Classes by name ({len(classes):,}): {'; '.join(classes)}")
     save_model(model, output)
-    examples = len(model.support.examples.labels)
-    print(
-        f"A classifier of {len(model.names):,} classes and {examples:,} examples.", *lines, sep="\n"
-    )
-    print(f"\nModel: {output}")
+    counts = f"{len(model.names):,} classes and {len(model.support.examples.labels):,} examples"
+    print(f"A classifier of {counts}.", *lines, f"\nModel: {output}", sep="\n")
 
 
 @dataclass(frozen=True)

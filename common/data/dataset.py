@@ -207,10 +207,8 @@ def require_distinct(
 
     With `only`, twins that are none of those classes are passed over.
     """
-    unseen, is_learned = (
-        {*itertools.compress(names, is_unseen)},
-        np.ptp(semantics[~is_unseen], axis=0) > 0,
-    )
+    unseen = {*itertools.compress(names, is_unseen)}
+    is_learned = np.ptp(semantics[~is_unseen], axis=0) > 0
     for group in twins(names, semantics[:, is_learned]):
         if only and set(only).isdisjoint(group):
             continue
@@ -265,10 +263,8 @@ def checked_dataset(
         raise no_unseen_class(source)
     origin = origin or Source()
     is_unseen = np.isin(np.arange(len(semantics)), train.unseen)
-    are_words, is_published = (
-        origin.text_columns == semantics.shape[1],
-        origin.layout in ("xlsa17", "gazsl"),
-    )
+    are_words = origin.text_columns == semantics.shape[1]
+    is_published = origin.layout in ("xlsa17", "gazsl")
     require_distinct(class_names, semantics, is_unseen, attribute_names, are_words, is_published)
     return Dataset(
         train, test_seen, test_unseen, tuple(class_names), tuple(attribute_names), origin

@@ -23,9 +23,7 @@ import platformdirs
 from PIL import Image
 
 from common import device
-from common.data.dataset import (
-    EncoderRecord,
-)
+from common.data.dataset import EncoderRecord
 from common.data.rows import blocks
 from common.embedding import hub
 from common.embedding.hub import Located
@@ -245,11 +243,7 @@ class Embedder:
             # Pillow warns of odd metadata, and of sizes that `open_picture` refuses anyway.
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             caches = {stack.enter_context(opened_cache("image", e, is_kept)): e for e in encoders}
-            is_shown = is_kept and not self.on_unreadable
-            bar = stack.enter_context(
-                progress_bar("photographs", len(paths), "image", 0, is_shown, 2)
-            )
-            decoded = in_threads(_decoded, lacking(bar))
+            decoded = in_threads(_decoded, lacking(stack.enter_context(self.bar(paths, is_kept))))
             while jobs := [*itertools.islice(decoded, AHEAD)]:
                 faults |= {job.path: job.fault for job in jobs if job.fault}
                 for known, located in caches.items():
@@ -260,13 +254,14 @@ class Embedder:
             keys = [_key(digests[row], box) for row, box in kept]
             parts = [_gathered(known, keys) for known in caches]
         vectors, rows = np.hstack(parts) if len(parts) > 1 else parts[0], [n for n, _ in kept]
-        return Embedded(
-            vectors, np.array(rows, int), [digests[n] for n in rows], encoders[0].record
-        )
+        return Embedded(vectors, np.array(rows), [digests[n] for n in rows], encoders[0].record)
+
+    def bar(self, paths: Sequence[Picture], is_shown: bool = True) -> Any:
+        is_shown &= not self.on_unreadable
+        return progress_bar("photographs", len(paths), "image", is_shown=is_shown, delay=2)
 
     def image_width(self, *encoders: str | EncoderRecord) -> int:
         """How many numbers a photograph's row has."""
-
         with tempfile.TemporaryDirectory() as scratch:
             Image.new("RGB", (1, 1)).save(path := Path(scratch) / "blank.png")
             return self.images([path], *encoders).vectors.shape[1]

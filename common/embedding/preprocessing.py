@@ -81,11 +81,8 @@ def _publishers(located: Located) -> Preprocessing:
             resized = size = size["shortest_edge"]
         else:
             resized = _sides(size)
-        moments = (
-            (stated["image_mean"], stated["image_std"])
-            if stated.get("do_normalize", True)
-            else (0, 1)
-        )
+        normalises = stated.get("do_normalize", True)
+        moments = (stated["image_mean"], stated["image_std"]) if normalises else (0, 1)
         return Preprocessing(
             _sides(stated["crop_size"] if crops else size),
             resized,

@@ -207,11 +207,8 @@ class TextModel:
         mask = np.arange(len(rows[0])) < np.array([[len(row)] for row in rows])
         tokens = np.zeros(mask.shape, np.int32)
         tokens[mask] = np.concatenate(rows)
-        given = {
-            "token_ids": tokens,
-            "padding_mask": mask.astype(np.int32),
-            "segment_ids": 0 * tokens,
-        }
+        padding = mask.astype(np.int32)
+        given = {"token_ids": tokens, "padding_mask": padding, "segment_ids": 0 * tokens}
         outputs = self._backbone(
             {name: given[name] for name in self._backbone.input}, training=False
         )

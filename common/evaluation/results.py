@@ -232,14 +232,8 @@ class Results(Report, total=False):
 
 
 def prediction_header(photographs: bool) -> tuple[str, ...]:
-    return (
-        "setting",
-        "file" if photographs else "row",
-        "true_class",
-        "class",
-        "score",
-        "probability",
-    )
+    first = "file" if photographs else "row"
+    return "setting", first, "true_class", "class", "score", "probability"
 
 
 def _table(path: Path) -> list[list[str]]:
@@ -251,14 +245,8 @@ def _table(path: Path) -> list[list[str]]:
 
 def read_history(folder: Path) -> list[HistoryRow]:
     header, *rows = _table(folder / HISTORY) or [[]]
-    return [
-        {
-            name: cell if name == "stage" else float(cell)
-            for name, cell in zip(header, row, strict=True)
-            if cell
-        }
-        for row in rows
-    ]
+    cells = (zip(header, row, strict=True) for row in rows)
+    return [{n: cell if n == "stage" else float(cell) for n, cell in e if cell} for e in cells]
 
 
 def read_predictions(folder: Path) -> list[Prediction]:

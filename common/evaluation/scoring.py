@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from common.data.dataset import Dataset, Examples
-from common.data.splits import (
-    sampled_tests,
-)
+from common.data.splits import sampled_tests
 from common.evaluation.metrics import (
     calibration_error,
     fit_temperature,
@@ -22,13 +20,7 @@ from common.evaluation.metrics import (
     probabilities,
     reliability,
 )
-from common.evaluation.results import (
-    Calibration,
-    Details,
-    Generalized,
-    Intervals,
-    Sections,
-)
+from common.evaluation.results import Calibration, Details, Generalized, Intervals, Sections
 
 CURVE_POINTS = 200
 

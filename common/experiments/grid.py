@@ -256,10 +256,5 @@ def _with_text_splits(point: Point) -> list[Point]:
     data = point.settings.data
     if data.dataset not in catalog.TEXT_FOLDERS:
         return [point]
-    return [
-        Point(
-            replace(point.settings, data=replace(data, split=split)),
-            (*point.varied, f"--split={split}"),
-        )
-        for split in ("SCS", "SCE")
-    ]
+    runs = {s: replace(point.settings, data=replace(data, split=s)) for s in ("SCS", "SCE")}
+    return [Point(run, (*point.varied, f"--split={split}")) for split, run in runs.items()]

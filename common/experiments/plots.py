@@ -13,10 +13,7 @@ from common import device, presets, registry
 from common.classifier.api import load_model
 from common.data import catalog
 from common.errors import UserError
-from common.evaluation.results import (
-    Report,
-    metrics_of,
-)
+from common.evaluation.results import Report, metrics_of
 from common.experiments.runs import NOT_COLUMNS, Run, by_configuration, untested
 from common.randomness import Seed
 from common.reporting.figures import SEEN_AXIS, UNSEEN_AXIS, Target, drawing
@@ -31,12 +28,8 @@ def labels(runs: Sequence[Run], without: Collection[str] = ()) -> list[str]:
     asked = dict.fromkeys(
         n for run in runs for n in (*presets.choosers(run.settings.method), *run.settings.given)
     )
-    differing = [
-        name
-        for name in asked
-        if name not in (*NOT_COLUMNS, "split", *without)
-        and len({v[name] for v in values if name in v}) > 1
-    ]
+    columns = (name for name in asked if name not in (*NOT_COLUMNS, "split", *without))
+    differing = [name for name in columns if len({v[name] for v in values if name in v}) > 1]
     return [
         f"{registry.describe(run.settings.method).title}, {catalog.label(run.settings.data, data)} "
         f"{presets.as_shown({name: own[name] for name in differing if name in own})}".strip()

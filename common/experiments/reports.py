@@ -51,10 +51,8 @@ def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdo
     )
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
     output_dir.mkdir(parents=True, exist_ok=True)
-    path, stem = (
-        output_dir / OWNERS,
-        sweep.experiment or ("datasets" if sweep.report == "datasets" else "sweep"),
-    )
+    path = output_dir / OWNERS
+    stem = sweep.experiment or ("datasets" if sweep.report == "datasets" else "sweep")
     with filelock.FileLock(output_dir / f"{OWNERS}.lock"):
         owners = read_json(path) if path.exists() else {}
 
@@ -72,11 +70,7 @@ def own_name(sweep: SweepSettings, points: list[Point], output_dir: Path, markdo
 
 
 def write_table(
-    sweep: SweepSettings,
-    points: list[Point],
-    output_dir: Path,
-    render: Render,
-    *notes: str,
+    sweep: SweepSettings, points: list[Point], output_dir: Path, render: Render, *notes: str
 ) -> tuple[Path, str]:
     """As Markdown, and as LaTeX with its references. Returns the former's path and text."""
     text = "\n\n".join([render("markdown", ""), *notes])
@@ -264,12 +258,8 @@ def claims_report(
             by_seed[run.settings.protocol.seed] = Scores.of(run.results)
     tested = claims.named(sweep.claims)
     rows = [row for each in by_dataset.items() for row in verdict_rows(tested, *each)]
-    parts = [
-        tables.render(rows, "markdown"),
-        HOW_TO_READ,
-        _figures(runs),
-        *reports.ceiling_warning(runs),
-    ]
+    table = tables.render(rows, "markdown")
+    parts = [table, HOW_TO_READ, _figures(runs), *reports.ceiling_warning(runs)]
     text = "\n\n".join(parts)
     path = output_dir / f"{reports.own_name(sweep, points, output_dir, text + chr(10))}.md"
     write_text(path, text + "\n")

@@ -8,10 +8,7 @@ import numpy as np
 
 from common.evaluation.metrics import harmonic_mean
 from common.evaluation.results import Results
-from common.reporting.tables import (
-    Interval,
-    Row,
-)
+from common.reporting.tables import Interval, Row
 
 LEVEL = 0.05
 

@@ -24,27 +24,13 @@ from common.experiments.runs import (
 from common.experiments.significance import against_best, class_accuracies, class_interval
 from common.reporting import published
 from common.reporting.summary import was_at_chance
-from common.reporting.tables import (
-    Cell,
-    Difference,
-    Row,
-    Spread,
-    Table,
-    cell_text,
-    title_of,
-)
+from common.reporting.tables import Cell, Difference, Row, Spread, Table, cell_text, title_of
 
 # Rows compete for the best only where these agree.
 DATA_COLUMNS = (
-    "dataset",
-    "split",
-    "image_embedding",
-    "class_embedding",
-    "unseen_seed",
-    "images",
-    "image_encoder",
-    "data",
-)
+    "dataset", "split", "image_embedding", "class_embedding", "unseen_seed", "images",
+    "image_encoder", "data",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -88,11 +88,9 @@ def as_classes(given: Any) -> Classes:
     if isinstance(given, str) or not hasattr(given, "__len__") or not len(given):
         raise UserError("attributes must give each class a vector or a description")
     if hasattr(given, "columns"):
-        labels, columns, rows = (
-            list(given.index),
-            [*map(str, given.columns)],
-            list(given.to_numpy()),
-        )
+        labels = list(given.index)
+        columns = [*map(str, given.columns)]
+        rows = list(given.to_numpy())
     elif hasattr(given, "items"):
         labels, rows = map(list, zip(*given.items(), strict=True))
     elif all(isinstance(each, str | bytes) for each in given):

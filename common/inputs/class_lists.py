@@ -42,11 +42,15 @@ TEXT_HEADINGS = (
 NOT_TEXTS = ("source", "url", "link", "id", "author", "licence", "license")
 # A cell of so few words may be a heading, or part of a name.
 FEW_WORDS = 2
+# Around a list that was pasted from a chat.
+FENCE = "```"
 
 
 def _filled_lines(path: Path) -> list[tuple[int, str]]:
     lines = enumerate(read_lines(path), 1)
-    return [(number, line) for number, line in lines if line.strip(DELIMITERS)]
+    return [
+        (number, line) for number, line in lines if line.strip(DELIMITERS) and line[:3] != FENCE
+    ]
 
 
 def _is_heading(line: str) -> bool:
@@ -115,6 +119,7 @@ def _names_and_groups(path: Path, lines: list[str]) -> list[tuple[str, str]] | N
     # A few names may have a semicolon of their own.
     delimiter = delimiter if 2 * sum(delimiter in line for line in bare) > len(bare) else ","
     rows = [row.cells for row in text_rows(path, read_text(path), delimiter, skipinitialspace=True)]
+    rows = [cells for cells in rows if cells[0][:3] != FENCE]
     for top, cells in enumerate(rows[:10]):
         if len(cells) > 1 and (column := column_of(cells, TEXT_TABLE_HEADINGS)) is not None:
             # Further down, it may be a class of that name.

@@ -119,11 +119,8 @@ def _read_mat(path: Path, width: int | None) -> np.ndarray:
     if "features" in file:
         names = ["features"]
     if len(names) != 1:
-        problem = (
-            f"has several matrices ({', '.join(names)})"
-            if names
-            else f"has no matrix of {width} features"
-        )
+        several = f"has several matrices ({', '.join(names)})"
+        problem = several if names else f"has no matrix of {width} features"
         raise UserError(f"{path} {problem}: name the right one `features`")
     shape = file.shapes()[names[0]]
     if shape[0] == shape[1] > 1 and "labels" not in file:

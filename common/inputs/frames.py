@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from common.data.class_names import normalise
 from common.embedding.embedder import Embedder, in_threads
 from common.embedding.pictures import WHOLE, Box, taken_at
 from common.errors import UserError, note
@@ -29,11 +30,8 @@ class CloserSettings(Group):
         if self.tiles and self.boxes:
             raise UserError("give either --tiles or --boxes")
         detections = Detections(self.boxes) if self.boxes else None
-        if (
-            detections
-            and photographs
-            and not sum(detections.find(e) is not None for e in photographs)
-        ):
+        found = [*map(detections.find, photographs)] if detections else []
+        if found and all(each is None for each in found):
             raise UserError(f"{self.boxes} names none of the photographs")
         return replace(Embedder.of_command(vars(self)), tiles=self.tiles, boxes_of=detections)
 
@@ -43,12 +41,11 @@ class Detections:
 
     def __init__(self, path: Path) -> None:
         self._path, self._owners, self._has_warned = path, dict[tuple, str](), False
+        stored = read_json(path)
         try:
             files = {
-                tuple(each["file"].replace("\\", "/").removeprefix("./").split("/")): [
-                    _box(found["bbox"]) for found in boxes if found["conf"] >= LEAST_CONFIDENCE
-                ]
-                for each in read_json(path)["images"]
+                _parts(each["file"]): [*filter(None, map(_box, boxes))]
+                for each in stored["images"]
                 # A file on which the detector failed has none, not even an empty list.
                 if (boxes := each.get("detections")) is not None
             }
@@ -63,7 +60,7 @@ class Detections:
         self._boxes = {parts[start:]: boxes for parts, boxes in files.items()}
 
     def find(self, photograph: Path) -> list[Box] | None:
-        parts = Path(whole := os.path.abspath(photograph)).parts
+        parts = _parts(whole := os.path.abspath(photograph))
         entry = next((parts[n:] for n in range(len(parts)) if parts[n:] in self._boxes), ())
         if entry and (owner := self._owners.setdefault(entry, whole)) != whole:
             raise UserError(f"{'/'.join(entry)} in {self._path} could be {owner} or {whole}")
@@ -76,12 +73,19 @@ class Detections:
         return [WHOLE] if boxes is None else boxes
 
 
-def _box(numbers: list[float]) -> Box:
-    left, top, width, height = box = tuple(map(float, numbers))
+def _parts(path: str) -> tuple[str, ...]:
+    """Systems differ in their slashes, in letter case, and in how they encode accents."""
+    return tuple(normalise(path).replace("\\", "/").removeprefix("./").split("/"))
+
+
+def _box(detection: dict) -> Box | None:
+    left, top, width, height, sure = numbers = [
+        *map(float, [*detection["bbox"], detection["conf"]])
+    ]
     # A detector's boxes may overshoot the edge a little. Those in pixels do so by far.
-    if not (min(width, height) >= 0 and all(abs(each) < 1.5 for each in box)):
+    if not (min(width, height) >= 0 and all(abs(each) < 1.5 for each in numbers)):
         raise ValueError
-    return left, top, max(width, 0.001), max(height, 0.001)
+    return (left, top, max(width, 0.001), max(height, 0.001)) if sure >= LEAST_CONFIDENCE else None
 
 
 def times_of(paths: Sequence[Path]) -> dict[Path, datetime]:

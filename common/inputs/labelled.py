@@ -10,13 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from common.data.class_names import (
-    NO_CLASS,
-    ClassIndex,
-    distinct,
-    normalise,
-    tidy,
-)
+from common.data.class_names import NO_CLASS, ClassIndex, distinct, normalise, tidy
 from common.errors import UserError, note_once
 from common.files import as_written, file_digest, read_json, read_lines, read_text
 from common.inputs.class_lists import read_names

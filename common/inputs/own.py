@@ -46,12 +46,9 @@ if TYPE_CHECKING:
     from common.data.matfile import MatFile
 
 VECTOR_FILES = (
-    "attributes.npy",
-    "attributes.t[xs][tv]",
-    "predicate-matrix-continuous.txt",
-    "*.vec",
+    "attributes.npy", "attributes.t[xs][tv]", "predicate-matrix-continuous.txt", "*.vec",
     "glove*.txt",
-)
+)  # fmt: skip
 
 
 def sorted_by_name(attributes: Attributes) -> Attributes:
@@ -144,11 +141,8 @@ def _labels(
     listed: Labelled, index: ClassIndex, table: str, in_file_order: list[str]
 ) -> np.ndarray:
     found = {name: index.find(name) for name in set(listed.names)}
-    if (
-        set(found.values()) == {None}
-        and all(map(is_number, found))
-        and listed.place.with_name("classes.txt").exists()
-    ):
+    are_numbers = set(found.values()) == {None} and all(map(is_number, found))
+    if are_numbers and listed.place.with_name("classes.txt").exists():
         first = first_row_number(found, len(in_file_order), "classes.txt")
         found = {name: index.find(in_file_order[int(float(name)) - first]) for name in found}
     elif listed.place.name == "labels.txt" and listed.features:

@@ -67,11 +67,7 @@ def photographs_in(folder: Path) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = [name for name in folders if not is_clutter(Path(parent, name))]
-        paths = (
-            Path(parent, name)
-            for name in files
-            if name[0] != "." and name.lower() not in NOTE_NAMES
-        )
+        paths = (Path(parent, n) for n in files if n[0] != "." and n.lower() not in NOTE_NAMES)
         found += [path for path in paths if path.suffix.lower() not in NOT_PHOTOGRAPHS]
     for path in found:
         if any("\ud800" <= each <= "\udfff" for each in str(path)):

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -44,12 +44,10 @@ def coordinate_search(
     rounds: int = 1,
     min_gain: float = 0,
     deadline: float = math.inf,
-    open_ended: Collection[str] | None = None,
 ) -> S:
     """Fill the auto settings in `grid`, changing one at a time if that gains over `min_gain`.
 
     A positive number goes on past its grid's edge, within its bounds, for as long as that gains.
-    `open_ended` limits that to some of them.
     """
     free = {name: values for name, values in grid.items() if getattr(settings, name) is None}
     best = replace(settings, **{name: values[0] for name, values in free.items()})
@@ -63,9 +61,7 @@ def coordinate_search(
         best_score, rival = remembered(best), max(rivals, key=remembered)
         if remembered(rival) > best_score + min_gain:
             best = rival
-        while name in (free if open_ended is None else open_ended) and (
-            value := _past_edge(best, name, free[name])
-        ):
+        while value := _past_edge(best, name, free[name]):
             rival = replace(best, **{name: value})
             if remembered(rival) <= remembered(best) + EDGE_GAIN_SHARE * min_gain:
                 break

@@ -44,10 +44,8 @@ def one_versus_other(examples: Examples, penalty: float) -> np.ndarray:
         loss = np.square(lacking, dtype=np.float64).sum() / len(rows) + penalty / 2 * flat @ flat
         return loss, (rows.T @ (signs * lacking)).ravel() * (-2 / len(rows)) + penalty * flat
 
-    start, options = (
-        np.zeros(rows.shape[1] * signs.shape[1]),
-        {"maxiter": MOST_ITERATIONS, "ftol": 1e-5},
-    )
+    start = np.zeros(rows.shape[1] * signs.shape[1])
+    options = {"maxiter": MOST_ITERATIONS, "ftol": 1e-5}
     found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return found.x.reshape(-1, signs.shape[1])
 

@@ -115,12 +115,8 @@ def _through_keras(path: Path) -> tuple[Chain, dict[str, Chain]]:
 
     transform = model.get_layer("transform")
     rows = transform._inbound_nodes[-1].outputs[0]
-    heads = {
-        group: Chain(
-            Network(keras.Model(rows, model.get_layer(group).output, name=f"{group}_head"))
-        )
-        for group in GROUPS
-    }
+    networks = {g: keras.Model(rows, model.get_layer(g).output, name=f"{g}_head") for g in GROUPS}
+    heads = {group: Chain(Network(network)) for group, network in networks.items()}
     return Chain(Network(transform)), heads
 
 

@@ -17,10 +17,8 @@ def middle_of(picture: Image.Image, steps: Any) -> np.ndarray:
     top, left = (steps.halving(max(gap, 0) / 2) for gap in (tall - height, wide - width))
     across, down = picture.width / wide, picture.height / tall
     # Resizing the crop alone gives the same pixels, and suits a panorama too.
-    right, bottom = (
-        min((left + width) * across, picture.width),
-        min((top + height) * down, picture.height),
-    )
+    right = min((left + width) * across, picture.width)
+    bottom = min((top + height) * down, picture.height)
     box = (left * across, top * down, right, bottom)
     return np.asarray(picture.resize((width, height), steps.resample, box))
 

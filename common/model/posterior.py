@@ -15,10 +15,7 @@ import numpy as np
 
 from common.data.dataset import Dataset, Examples
 from common.data.rows import blocks, score_blocks_of, stacked, view
-from common.data.splits import (
-    drawn_shots,
-    is_small,
-)
+from common.data.splits import drawn_shots, is_small
 from common.evaluation.metrics import mean_class_accuracy, probabilities
 from common.evaluation.scoring import best_offset, fit_temperatures, judge
 from common.features.scaling import ClassMoments, fit_whitening

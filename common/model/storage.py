@@ -30,16 +30,8 @@ from common.model.record import Model, Provenance
 from common.settings import ScoringSettings
 
 IN_ARRAYS = (
-    "names",
-    "unseen",
-    "width",
-    "transform",
-    "zero_shot",
-    "support",
-    "taught",
-    "only",
-    "named",
-)
+    "names", "unseen", "width", "transform", "zero_shot", "support", "taught", "only", "named",
+)  # fmt: skip
 Writers = Mapping[str, Callable[[Path], object]]
 WAITING, SAVING = ".waiting-", ".saving.lock"
 

@@ -270,14 +270,11 @@ class Table:
         wide = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
         bodies = [f"{tall}\n{wide}\n{body}}}}}" for body in bodies]
         caption = latex(self._whole_caption()).replace("±", r"$\pm$")
-        return "\n".join(
-            [
-                r"% Needs \usepackage{booktabs,graphicx}",
-                r"\begin{table}[tp]",
-                r"\centering\small\setlength{\tabcolsep}{4pt}",
-                rf"\caption{{{caption}}}",
-                rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label)}}}",
-                "\n\\par\\medskip\n".join(bodies),
-                r"\end{table}",
-            ]
-        )
+        lines = [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table}[tp]",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{caption}}}",
+            rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label)}}}",
+        ]
+        return "\n".join([*lines, "\n\\par\\medskip\n".join(bodies), r"\end{table}"])

@@ -147,11 +147,9 @@ class Pipeline:
         started: float | None = None,
     ) -> None:
         """`logs` is for TensorBoard. A time budget counts from `started`, a `time.monotonic`."""
-        self._asked, self._extension, self._started = (
-            settings,
-            extension,
-            started or time.monotonic(),
-        )
+        self._asked = settings
+        self._extension = extension
+        self._started = started or time.monotonic()
         self._stages = Stages(settings, checkpoints, logs)
 
     def run(self, dataset: Dataset) -> Result:
@@ -259,10 +257,8 @@ class Pipeline:
     ) -> Result:
         """`own` is `dataset` without any columns of the names' encoder."""
         stages, settings, scoring = self._stages, validated.settings, validated.settings.scoring
-        offset, for_harmonic = (
-            0.0 if model.named else scoring.seen_offset,
-            validated.scoring_for("H"),
-        )
+        offset = 0.0 if model.named else scoring.seen_offset
+        for_harmonic = validated.scoring_for("H")
         with stages.timed("classify"):
             outcome = judge(model.scores, dataset, offset or 0, model.temperatures)
             if outcome.contest and for_harmonic != model.provenance.scoring and not model.named:

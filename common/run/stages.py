@@ -21,11 +21,7 @@ from common.data.dataset import Examples, TrainingSet
 from common.data.splits import Folds, sampled
 from common.errors import UserError, note
 from common.evaluation.classifiers import fit_linear
-from common.evaluation.metrics import (
-    is_at_chance,
-    nearest_prototype_accuracy,
-    top1,
-)
+from common.evaluation.metrics import is_at_chance, nearest_prototype_accuracy, top1
 from common.evaluation.results import HistoryRow, Validation
 from common.evaluation.synthesis import (
     prototypes_of,

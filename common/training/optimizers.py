@@ -28,12 +28,8 @@ class Updater:
         self.use(optimizer)
 
     def _trainable(self) -> list[keras.Variable]:
-        return [
-            weight
-            for each in self._trained
-            for weight in (each.weights if isinstance(each, keras.Layer) else [each])
-            if weight.trainable
-        ]
+        groups = (e.weights if isinstance(e, keras.Layer) else [e] for e in self._trained)
+        return [weight for group in groups for weight in group if weight.trainable]
 
     def use(self, optimizer: keras.Optimizer | None) -> None:
         """None keeps the optimizer and its state, unless other weights are trainable by now."""

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from common.apps.changes import Changes
-from common.apps.sorted_folders import sort_into, write_sidecars
+from common.apps.sorted_folders import require_apart, sort_into, write_sidecars
 from common.errors import UserError
 from common.inputs.photographs import photographs_in
 
@@ -56,7 +56,7 @@ def test_any_name_gives_a_folder_inside(tmp_path, link):
     assert (out / "_/c.jpg").is_symlink() == link
     assert photographs_in(tmp_path) == files
     with pytest.raises(UserError, match="holds some of the photographs themselves"):
-        sort(tmp_path, [(files[0], "cat")])
+        require_apart(tmp_path, files)
 
 
 def test_subfolders_dates_and_sidecars_come_along(tmp_path):

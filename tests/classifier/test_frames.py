@@ -90,16 +90,16 @@ def test_tiles_and_boxes_find_a_small_subject(predict, tmp_path, capsys):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("top", ["", "./", "pile/", "D:\\season\\pile\\", "/mnt/card/pile/"])
+@pytest.mark.parametrize("top", ["", "./", "PILE/", "D:\\season\\pile\\", "/mnt/card/pile/"])
 def test_a_detectors_paths_are_matched_however_they_begin(tmp_path, top):
-    boxes = {"a": (0.1, 0, 0.5, 0.5), "b": (0.2, 0, 0.5, 0.5)}
+    boxes = {"a\u0308": (0.1, 0, 0.5, 0.5), "b": (0.2, 0, 0.5, 0.5)}
     images = [
         {"file": f"{top}{n}/1.jpg", "detections": [{"conf": 1, "bbox": b}]}
         for n, b in boxes.items()
     ]
     (path := tmp_path / "boxes.json").write_text(json.dumps({"images": images}))
-    found = [Detections(path).find(tmp_path / "pile" / name / "1.jpg") for name in "abc"]
-    assert found == [[boxes["a"]], [boxes["b"]], None]
+    found = [Detections(path).find(tmp_path / "pile" / name / "1.jpg") for name in "äbc"]
+    assert found == [[boxes["a\u0308"]], [boxes["b"]], None]
 
 
 def test_an_event_has_one_answer_from_the_frames_that_show_something(
@@ -149,6 +149,7 @@ def test_groups_sum_the_probabilities_of_their_classes(predict, encoder, tmp_pat
     ("text", "groups"),
     [
         ("fox,dog\nlynx,cat\n", {"fox": "dog", "lynx": "cat"}),
+        ("```csv\nclass,group\nfox,dog\nlynx,\n```\n", {"fox": "dog"}),
         ("1;fox;dog\n2;lynx;cat\n", {"fox": "dog", "lynx": "cat"}),
         ("group,latin,class\ndog,Vulpes,fox\n,Lynx,lynx\n", {"fox": "dog"}),
         ("class,description\nfox,red and quick\nlynx,tufted ears\n", {}),
@@ -167,13 +168,13 @@ def test_rows_are_written_as_they_come_and_an_earlier_table_outlasts_a_failure(
         monkeypatch.setattr(f"{module}.AT_ONCE", 2)
     for number in range(8):
         save(tmp_path / f"pile/{number}.png", photograph(COLOURS["red"], number))
-    whole, fit, written = predict(), pooling._fit, []
+    whole, real, written = predict(), pooling.Closest, []
 
     def watched(*arguments):
         written.append(len(read_csv(tmp_path / "found.unfinished.csv")))
-        return fit(*arguments)
+        return real(*arguments)
 
-    monkeypatch.setattr(pooling, "_fit", watched)
+    monkeypatch.setattr(pooling, "Closest", watched)
     (tmp_path / "pile/9.jpg").write_text("damaged")
     with pytest.raises(UserError, match="1 of the files cannot be read"):
         predict()

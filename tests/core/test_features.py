@@ -180,11 +180,8 @@ def test_on_standardised_features_their_units_do_not_decide_the_selection():
 
 @pytest.mark.parametrize(("peak", "found"), [(0.001, 0.001), (0.3, 0.3), (100, 90)])
 def test_an_open_ended_search_goes_past_its_grid_as_far_as_it_gains(peak, found):
-    def search(**options):
-        def score(candidate):
-            return -abs(np.log(candidate.ridge_gamma / peak))
+    def score(candidate):
+        return -abs(np.log(candidate.ridge_gamma / peak))
 
-        return coordinate_search(FitSettings(), {"ridge_gamma": (0.3, 0.1, 1.0)}, score, **options)
-
-    assert search().ridge_gamma == found
-    assert 0.1 <= search(open_ended=()).ridge_gamma <= 1
+    grid = {"ridge_gamma": (0.3, 0.1, 1.0)}
+    assert coordinate_search(FitSettings(), grid, score).ridge_gamma == found
