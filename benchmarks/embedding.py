@@ -1,6 +1,6 @@
 """Embedding beside the publishers' own PyTorch code: the same vectors, and how much sooner.
 
-python -m benchmarks.embedding --images=DIR [--megapixels=12]
+python -m benchmarks.embedding --images=DIR [--megapixels=12] [--nocheck]
 """
 
 import tempfile
@@ -11,11 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import timm
 import torch
 import transformers
 from PIL import Image
-from sentence_transformers import SentenceTransformer
 
 from common import device
 from common.command_line import parse_command, run_command
@@ -53,7 +51,8 @@ class BenchmarkSettings(Group):
 
     images: str = setting("", "a folder of photographs", required=True)
     count: int = setting(48, "how many of them to time", at_least=1)
-    megapixels: int = setting(0, "only time them, enlarged to this size", at_least=0)
+    megapixels: int = setting(0, "time them as frames of this size", at_least=0)
+    check: bool = setting(True, "also compare every encoder's vectors with its publisher's")
     rounds: int = setting(3, "interleaved timings of each side", at_least=1)
 
 
@@ -119,6 +118,8 @@ def publishers(name: str) -> Encode:
     """Their own code, told to crop nothing."""
     repository = name.removeprefix(hub.HUB)
     if name == RESNET:
+        import timm
+
         model = timm.create_model(f"hf_hub:{repository}", pretrained=True, num_classes=0).eval()
         whole = {"crop_pct": 1.0, "crop_mode": "squash"}
         prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | whole)
@@ -145,6 +146,8 @@ def publishers(name: str) -> Encode:
 def publishers_texts(name: str) -> np.ndarray:
     repository = name.removeprefix(hub.HUB)
     if name not in SIGLIPS:
+        from sentence_transformers import SentenceTransformer
+
         return SentenceTransformer(repository).encode([*TEXTS], prompt="query: " * (name == E5))
     tokens = transformers.AutoTokenizer.from_pretrained(repository)(
         [text.lower() for text in TEXTS], padding="max_length", max_length=64, return_tensors="pt"
@@ -168,7 +171,7 @@ def main(arguments: list[str]) -> int:
             enlarged(paths, settings.megapixels, Path(scratch)) if settings.megapixels else paths
         )
         compare_speed(timed, settings.rounds)
-    if settings.megapixels:
+    if not settings.check:
         return 0
     cosines = {}
     for name in (*SENTENCE_ENCODERS, *SIGLIPS):

@@ -1,4 +1,4 @@
-"""What `predict` makes of a camera's frames: small subjects, and empty frames.
+"""What `predict` makes of a camera's frames: small subjects, empty frames and events.
 
 python -m benchmarks.small_subjects --birds=BIRDS
 """
@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.scenes import frame_of, write_frames
 from common import Classifier, zsl
+from common.classifier.pooling import by_event
 from common.command_line import parse_command, run_command
 from common.files import read_csv, read_lines
 from common.inputs.photographs import photographs_at
@@ -67,6 +68,21 @@ def empty(birds: dict[str, list[Path]], scratch: Path) -> None:
     print("--reject loses {} of {} birds, and catches {} of {} empty frames".format(*counts.flat))
 
 
+def events(birds: dict[str, list[Path]], scratch: Path) -> None:
+    """Bursts of three frames, by names alone. Each bird in a burst is another photograph."""
+    for shown in (3, 2, 1):
+        right: list[np.ndarray] = []
+        for names in zip(*[iter(birds)] * SPECIES, strict=False):
+            bursts = [birds[name][n : n + shown] for name in names for n in range(0, 12, 3)]
+            frames = write_frames([e for b in bursts for e in [*b, None, None][:3]], scratch)
+            model, truth = Classifier.from_names(names), [b[0].parent.name for b in bursts]
+            shares, numbers = model.predict_proba(frames), np.arange(len(frames)) // 3
+            pooled = by_event(shares, numbers, numbers >= 0, model.known(frames))
+            right += [model.classes_[np.array([shares, pooled])[:, ::3].argmax(axis=2)] == truth]
+        alone, together = 100 * np.hstack(right).mean(axis=1)
+        print(f"A bird in {shown} of 3: its frame alone {alone:.0f}%, the event {together:.0f}%")
+
+
 def main(arguments: list[str]) -> None:
     settings = parse_command(__doc__, BenchmarkSettings, arguments)
     names = sorted(each.name for each in (settings.birds / "images").iterdir())
@@ -75,6 +91,7 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         small(names, [e for its in birds.values() for e in its[: settings.each]], Path(scratch))
         empty(birds, Path(scratch))
+        events(birds, Path(scratch))
 
 
 if __name__ == "__main__":

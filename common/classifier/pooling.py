@@ -87,12 +87,15 @@ def by_group(
     return names.astype(object)[sums.argmax(axis=1)], sums.max(axis=1).clip(max=1)
 
 
-def by_event(shares: np.ndarray, events: np.ndarray, has_subject: np.ndarray) -> np.ndarray:
-    """For each frame, the mean probabilities of its event.
+def by_event(
+    shares: np.ndarray, events: np.ndarray, has_subject: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """For each frame, the mean probabilities of its event, weighted by `known`.
 
     An animal is often in one frame of several, so the empty ones count only where all are.
     """
     pooled = np.empty_like(shares)
     for own in events == np.unique(events)[:, None]:
-        pooled[own] = shares[own & has_subject if has_subject[own].any() else own].mean(axis=0)
+        rows = own & has_subject if has_subject[own].any() else own
+        pooled[own] = np.average(shares[rows], axis=0, weights=known[rows].clip(0) + 1e-9)
     return pooled

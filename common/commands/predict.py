@@ -236,13 +236,13 @@ class _Table:
             columns |= {name: each.reshape(-1, shown) for name, each in reasons.items()}
         if self.temperature and (self.groups or settings.event_gap):
             shares = probabilities(scores, self.temperature)
-            about |= self._sums(shares, is_none, about.get("event"))
+            about |= self._sums(shares, is_none, about.get("event"), columns.get("known"))
         if settings.min_probability:
             is_unsure = (columns["probability"] < settings.min_probability) & ~is_none[:, None]
             columns["class"][is_unsure], columns["unsure"] = "", np.where(is_unsure, "yes", "")
         return columns | about
 
-    def _sums(self, shares: np.ndarray, is_none: np.ndarray, events: Any) -> dict[str, np.ndarray]:
+    def _sums(self, shares: np.ndarray, is_none: np.ndarray, events: Any, known: Any) -> dict:
         found = dict[str, np.ndarray]()
 
         def add(heading: str, names: np.ndarray, share: np.ndarray, is_blank: np.ndarray) -> None:
@@ -253,7 +253,8 @@ class _Table:
             add("group", *by_group(shares, self.names, self.groups), is_none)
         if events is not None:
             has_subject = ~is_none & [*map(is_subject, self.names[shares.argmax(axis=1)])]
-            pooled = by_event(shares, events, has_subject)
+            known = np.ones(len(shares)) if known is None else known
+            pooled = by_event(shares, events, has_subject, known)
             is_blank = ~np.isin(events, events[~is_none])
             add("event_class", self.names[pooled.argmax(axis=1)], pooled.max(axis=1), is_blank)
         return found

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from common.evaluation.metrics import nearest_prototype_accuracy, top1
 from common.features import scaling
 from common.features.semantics import fit_kernel_ridge, fit_semantic_transform, has_mixed_units
 from common.features.steps import Affine, Chain, RowMap, linear
-from common.methods.fit import Fit
 from common.randomness import Seed
 from common.settings import FitSettings
+
+if TYPE_CHECKING:
+    from common.methods.fit import Fit
 
 S = TypeVar("S", bound=FitSettings)
 Grid = Mapping[str, Sequence[Any]]
@@ -108,8 +110,11 @@ class Bilinear(Solvable[S]):
         return linear(self.solve(settings)(self.semantics).T)
 
     @classmethod
-    def fit(cls: Any, train: TrainingSet, settings: S, seed: Seed) -> Fit:
+    def fit(cls: Any, train: TrainingSet, settings: S, seed: Seed) -> "Fit":
         generator = Chain((problem := cls(train, settings)).prepare, problem.solve(settings))
+        # Here, so that commands that only predict need not import TensorFlow.
+        from common.methods.fit import Fit
+
         return Fit(problem.transform, generator.model(train.semantics.shape[1], "generator"))
 
 

@@ -133,6 +133,14 @@ def test_an_event_has_one_answer_from_the_frames_that_show_something(
     assert len([*tmp_path.glob("sorted/red/north/*.jpg")]) == 3
 
 
+@pytest.mark.quick
+def test_an_events_frames_weigh_by_how_well_they_are_known():
+    shares = np.array([[0.9, 0.1], [0.1, 0.9], [0, 1], [0.2, 0.8], [0.4, 0.6]])
+    has_subject, known = np.array([1, 1, 0, 0, 0], bool), np.array([0.3, 0.1, 0.9, 0, 0])
+    pooled = pooling.by_event(shares, np.array([1, 1, 1, 2, 2]), has_subject, known)
+    np.testing.assert_allclose(pooled[:, 0], [0.7, 0.7, 0.7, 0.3, 0.3])
+
+
 def test_groups_sum_the_probabilities_of_their_classes(predict, encoder, tmp_path, capsys):
     save(tmp_path / "pile/a.png", Image.new("RGB", (16, 16), (129, 128, 128)))
     (tmp_path / "pile/clip.avi").write_text("a video")

@@ -168,3 +168,11 @@ def test_helpfull_lists_in_groups_the_flags_that_can_act(capsys):
     assert not listed("--dataset=AWA2") & idle
     assert listed("--dataset=AWA2") >= {"image_embedding", "shots", "patience", "batch_size"}
     assert listed("--dataset=birds", "--classifier=svm", "--preset=tuned") >= idle
+
+
+def test_no_command_imports_tensorflow_before_it_needs_it():
+    modules = ", ".join(
+        {f"common.commands.{e[0].split(':')[0].split('.')[0]}" for e in zsl.COMMANDS.values()}
+    )
+    program = f"import sys, {modules}; sys.exit('tensorflow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
