@@ -14,6 +14,7 @@ from benchmarks.scenes import frame_of, write_frames
 from common import Classifier, zsl
 from common.classifier.pooling import by_event
 from common.command_line import parse_command, run_command
+from common.data.class_names import NO_CLASS
 from common.files import read_csv, read_lines
 from common.inputs.photographs import photographs_at
 from common.settings import Group, setting
@@ -56,16 +57,20 @@ def small(names: list[str], birds: list[Path], scratch: Path) -> None:
 
 def empty(birds: dict[str, list[Path]], scratch: Path) -> None:
     """Piles of a few species, a third of whose frames are empty."""
-    counts = np.zeros((2, 2), int)
-    for names in zip(*[iter(birds)] * SPECIES, strict=False):
-        taught = [each for name in names for each in birds[name][:EXAMPLES]]
-        rest = [each for name in names for each in birds[name][EXAMPLES:]]
-        frames = write_frames([*taught, *rest, *[None] * (len(rest) // 2)], scratch)
-        model = Classifier.from_names(names)
-        model = model.with_examples(frames[: len(taught)], [each.parent.name for each in taught])
-        rejected = predicted(model, frames[len(taught) :], scratch, "--reject") == ""
-        counts += [(each.sum(), len(each)) for each in np.split(rejected, [len(rest)])]
-    print("--reject loses {} of {} birds, and catches {} of {} empty frames".format(*counts.flat))
+    for empties in (0, EXAMPLES):
+        counts = np.zeros((2, 2), int)
+        for names in zip(*[iter(birds)] * SPECIES, strict=False):
+            taught = [each for name in names for each in birds[name][:EXAMPLES]]
+            rest = [each for name in names for each in birds[name][EXAMPLES:]]
+            frames = write_frames([*taught, *rest, *[None] * (len(rest) // 2 + empties)], scratch)
+            examples = frames[: len(taught)] + [frames.pop() for _ in range(empties)]
+            labels = [each.parent.name for each in taught] + [NO_CLASS] * empties
+            model = Classifier.from_names(names).with_examples(examples, labels)
+            found = predicted(model, frames[len(taught) :], scratch, "--reject")
+            parts = np.split(np.isin(found, ["", NO_CLASS]), [len(rest)])
+            counts += [(each.sum(), len(each)) for each in parts]
+        said = "loses {} of {} birds, and catches {} of {} empty frames".format(*counts.flat)
+        print(f"With {empties} empty examples, --reject {said}")
 
 
 def events(birds: dict[str, list[Path]], scratch: Path) -> None:

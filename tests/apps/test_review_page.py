@@ -240,6 +240,7 @@ def test_empty_frames_saving_again_and_a_restart(flags, page, tmp_path):
             tab.press("c")
             tab.confirmed(4 * done)
         tab.press("x")
+        tab.says("So far: 0", "#emptying")
         tab.at("#emptying [value=ok]").click()
         tab.says("none of these", "#browse h1")
         expect(tab.at("#grid [title*='empty ']")).to_have_count(5)

@@ -79,6 +79,7 @@ find("#empty").onclick = async () => {
   const dialog = find("#emptying");
   const left = lacking.slice(0, 12).map(({ name, confirmed }) => `${name} (${confirmed})`);
   find(".lacking", dialog).textContent = left.length ? `Still short: ${left.join(", ")}${lacking[12] ? ", …" : ""}.` : "Done.";
+  find(".empties", dialog).textContent = `So far: ${classes.find(({ name }) => name === NONE).confirmed}.`;
   find("[value=examples]", dialog).hidden = !lacking.length;
   // A species may be absent from the pile, so half of them will do.
   const isEnough = 2 * lacking.length <= species.length;
