@@ -36,7 +36,7 @@ from common.settings import DEVICES, NAMES_ENCODER, NAMES_HELP, PROMPT, PROMPT_H
 
 MAIN_FLAGS = (
     "run_dir", "features", "images", "output", "only", "top_k", "classes", "prompt",
-    "reject", "sort_into", "ask", "tiles", "boxes", "event_gap",
+    "reject", "sort_into", "ask", "tiles",
 )  # fmt: skip
 
 NAMES_SHOWN = 200
