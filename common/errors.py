@@ -4,7 +4,7 @@ import importlib.util
 import io
 import re
 import sys
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from tqdm import tqdm
@@ -73,12 +73,25 @@ def progress_bar(
     name: str, total: int | None, unit: str, initial: int = 0, is_shown: bool = True, delay: int = 0
 ) -> Any:
     """It appears after `delay` seconds."""
-    bar = partial(tqdm if sys.stderr.isatty() else _Lines, None, name, total, unit=unit)
-    bar = partial(bar, initial=initial, disable=not is_shown, delay=delay)
+    options = {
+        "desc": name,
+        "total": total,
+        "unit": unit,
+        "initial": initial,
+        "disable": not is_shown,
+        "delay": delay,
+    }
     if sys.stderr.isatty():
-        return bar(mininterval=0.2)
+        return tqdm(mininterval=0.2, **options)
     line = "{desc}: {n_fmt}/{total_fmt}, {rate_fmt}, {remaining} left{postfix}"
     if total is None:
         line = "{desc}: {n_fmt}, {rate_fmt}{postfix}"
-    intervals = {"mininterval": SECONDS_BETWEEN_LINES, "maxinterval": 10 * SECONDS_BETWEEN_LINES}
-    return bar(file=io.StringIO(), miniters=1, bar_format=line, **intervals)
+    seconds = SECONDS_BETWEEN_LINES
+    return _Lines(
+        file=io.StringIO(),
+        mininterval=seconds,
+        maxinterval=10 * seconds,
+        miniters=1,
+        bar_format=line,
+        **options,
+    )

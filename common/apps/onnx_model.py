@@ -31,8 +31,8 @@ from common.randomness import Seed
 ROWS = 500
 # Of a probability, or of `known`.
 TOLERANCE = 0.01
-# Between the file's vectors and the encoders' own, by whether the file is quantized.
-LEAST_COSINE = {False: 0.98, True: 0.85}
+# Between the file's vectors and the encoders' own, by which of them multiplies in 8 bits.
+LEAST_COSINE = {"neither": 0.995, "encoders": 0.98, "file": 0.85}
 
 
 def _vectors(graph: Graph, located: hub.Located, quantize: bool) -> str:
@@ -177,7 +177,9 @@ def checked(
     ours = features_of(model, photographs or samples, embedder)
     pixels = samples or (np.asarray(open_picture(each)) for each in photographs)
     found = _run(path, (each[None] for each in pixels))
-    if not (cosine := _least_cosine(found["features"], ours, model)) >= LEAST_COSINE[is_quantized]:
+    precisions = {embedder.for_pictures(each).precision for each in model.provenance.image_encoders}
+    rough = "file" if is_quantized else "encoders" if "int8" in precisions else "neither"
+    if not (cosine := _least_cosine(found["features"], ours, model)) >= LEAST_COSINE[rough]:
         raise WrongExport(f"its vector of a picture has a cosine of only {cosine:.3f} with theirs")
     _require_head(found, found["features"], model, among)
     best = Classifier(model).decision_function(ours, among).argmax(axis=1)

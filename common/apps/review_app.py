@@ -31,7 +31,8 @@ KEYS, UNREADABLE_SHOWN, DOUBTFUL = 9, 200, 0.7
 Json = dict[str, Any]
 
 PAGE = Path(__file__).with_name("page")
-PUBLIC = ("/page/",)
+# The page holds nothing of the user's, and says what to do about a wrong token.
+PUBLIC = ("/", "/page/*")
 MOST_BYTES = 50_000_000
 SIDES = {"small": 320, "large": 1400, "full": 8192}
 MEDIA_TYPES = {

@@ -33,7 +33,7 @@ from common.embedding.pictures import (
 from common.errors import UserError
 from common.model.record import Model
 
-PUBLIC = ("/health",)
+PUBLIC = ("/health*",)
 MOST_BYTES, MOST_PICTURES, MOST_ROWS, MOST_REQUESTS = 32_000_000, 64, 1000, 32
 # A large picture takes much memory while it is decoded.
 DECODED_AT_ONCE = 2

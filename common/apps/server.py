@@ -6,6 +6,7 @@ import secrets
 import socket
 import time
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -72,7 +73,7 @@ class Guard:
     app: ASGIApp
     # Empty needs none.
     token: str
-    # The paths that need no token begin with one of these.
+    # Patterns of the paths that need no token.
     public: tuple[str, ...]
     # Beside localhost and addresses in numbers, which no other site can take over. None is any.
     host_names: tuple[str, ...] | None
@@ -97,8 +98,7 @@ class Guard:
             return refusal(403, "requests from other sites are refused")
         given = headers.get("authorization", "").removeprefix("Bearer ")
         given = request.query_params.get("token", given)
-        # The review's page holds nothing of the user's, and says what to do about a wrong token.
-        is_guarded = self.token and not (path == "/" or path.startswith(self.public))
+        is_guarded = self.token and not any(fnmatchcase(path, each) for each in self.public)
         if is_guarded and not secrets.compare_digest(given.encode(), self.token.encode()):
             return refusal(401, "the token is missing or wrong", **{"WWW-Authenticate": "Bearer"})
         if int(headers.get("content-length", 0)) > self.most_bytes:

@@ -21,6 +21,7 @@ Classified = Sequence[tuple[Path, str]]
 NAME_BYTES = 150
 RESERVED_ON_WINDOWS = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)"
 ASIDE = "set aside"
+HAD_XMP = "Photographs that had an XMP sidecar keep it unchanged"
 XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
   <rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/">
@@ -91,7 +92,7 @@ def write_sidecars(classified: Classified) -> list[str]:
             with open(f"{path}.xmp", "x", encoding="utf-8") as file:
                 file.write(XMP.format(escape(name)))
     having = [path for path, _ in classified if _has_xmp(sidecars(path))]
-    return _counted("Photographs that had an XMP sidecar keep it unchanged", having)
+    return _counted(HAD_XMP, having)
 
 
 def _survey(folder: Path, sources: Sequence[Path]) -> dict[str, list[Path]]:
@@ -120,9 +121,8 @@ def _survey(folder: Path, sources: Sequence[Path]) -> dict[str, list[Path]]:
             if not entry:
                 kinds["moved" if stamp in missing else "other"].append(path)
             else:
-                kinds["spare" if path.is_symlink() or is_spare(path, *entry) else "kept"].append(
-                    path
-                )
+                can_go = path.is_symlink() or is_spare(path, *entry)
+                kinds["spare" if can_go else "kept"].append(path)
     return kinds
 
 
@@ -135,7 +135,6 @@ def sort_into(
     xmp: bool = False,
 ) -> list[str]:
     """Replaces an earlier sorting, keeping subfolders of `piles`. Returns what to tell the user."""
-
     tops = [each.absolute() if each.is_dir() else each.absolute().parent for each in piles]
     depth, sidecars = len(shared_start(top.parts for top in tops)), _sidecars(classified)
     endings = {path: [path.suffix, *sidecars(path)] for path, _ in classified}
@@ -182,5 +181,5 @@ def sort_into(
         *_counted("Copies that you had moved are set aside", aside),
         *_counted("Copies that were edited, or whose originals are gone, stay", kinds["kept"]),
         *_counted("Other files in the folders are left alone", kinds["other"]),
-        *_counted("Photographs that had an XMP sidecar keep it unchanged", having),
+        *_counted(HAD_XMP, having),
     ]

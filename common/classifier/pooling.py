@@ -30,7 +30,7 @@ class Closest(NamedTuple):
 
 
 def is_subject(name: str) -> bool:
-    return bool(name) and normalise(name) not in EMPTY
+    return normalise(name) not in EMPTY
 
 
 def _fit(model: Model, rows: np.ndarray) -> np.ndarray:

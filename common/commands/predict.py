@@ -176,8 +176,8 @@ def _photographs(
     events = [*events_of(paths, times or {}, settings.event_gap)] if settings.event_gap else []
     numbers = [n for n, event in enumerate(events, 1) for _ in event] or range(len(paths))
     paths = [path for event in events for path in event] or paths
-    by_event = itertools.groupby(closest(model, paths, embedder), lambda e: numbers[e.position])
-    while found := [e for _, event in itertools.islice(by_event, AT_ONCE) for e in event]:
+    grouped = itertools.groupby(closest(model, paths, embedder), lambda e: numbers[e.position])
+    while found := [e for _, event in itertools.islice(grouped, AT_ONCE) for e in event]:
         files, about = [paths[each.position] for each in found], dict[str, list]()
         if settings.tiles or settings.boxes:
             about["box"] = [" ".join(f"{max(n, 0):.4g}" for n in each.box or ()) for each in found]
